@@ -1,0 +1,1 @@
+"""The tree engine: binning, split search, growing, pruning and one flat predictor."""

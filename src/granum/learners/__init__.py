@@ -1,0 +1,1 @@
+"""Thin estimators, a module a family, on one base class."""

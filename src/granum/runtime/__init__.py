@@ -1,0 +1,1 @@
+"""What every engine runs on: compiled kernels, vectors, threads, seeds and progress."""

@@ -1,0 +1,1 @@
+"""Row splits, folds, the out-of-fold loop and scores."""

@@ -1,0 +1,1 @@
+"""From the tables users have to the arrays engines need."""
