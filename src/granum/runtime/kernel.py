@@ -20,8 +20,11 @@ Array = NDArray[Any]
 # Lets sums be reordered and so vectorised. Unlike `fastmath=True`, it leaves NaN and infinity meaningful.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
-# Without Numba's runtime a kernel cannot allocate, and pays for no reference counts when it takes a view.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    # Without Numba's runtime a kernel cannot allocate, and pays for no reference counts when it takes a view.
+    options = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True} | options
+    return numba.jit(**options)(function)
 
 
 @overload
@@ -39,22 +42,27 @@ def kernel(function: Any = None, /, *, reorder: bool = False) -> Any:
 
 
 def _compile(function: Callable[..., Any], reorder: bool) -> Any:
-    dispatcher: Any = numba.jit(nogil=True, fastmath=_REORDER if reorder else False, **_OPTIONS)(function)
+    dispatcher = _jit(function, nogil=True, fastmath=_REORDER if reorder else False)
     with suppress(RuntimeError, OSError):  # a read-only install with no home folder runs uncached
         dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
 def inline(function: Function) -> Function:
-    """Compile a step that only kernels call, and that is merged into each of them. Python cannot call it."""
-    compiled: Any = numba.jit(forceinline=True, no_cpython_wrapper=True, fastmath=False, **_OPTIONS)(function)
-    return compiled
+    """Compile a step that is merged into each kernel that calls it. Called from Python, it runs as plain Python."""
+    return _for_kernels(function, forceinline=True)
 
 
 def subroutine(function: Function) -> Function:
     """Like `inline`, for a step that is too large to copy into each place that calls it."""
-    compiled: Any = numba.jit(no_cpython_wrapper=True, fastmath=False, **_OPTIONS)(function)
-    return compiled
+    return _for_kernels(function, forceinline=False)
+
+
+def _for_kernels(function: Any, forceinline: bool) -> Any:
+    # Leaving out the wrapper for Python saves much compile time, so Python must never reach the dispatcher.
+    function.dispatcher = _jit(function, forceinline=forceinline, no_cpython_wrapper=True)
+    function._numba_type_ = numba.typeof(function.dispatcher)
+    return function
 
 
 def frozen(array: Array) -> Array:

@@ -15,7 +15,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 Vector = Any  # in annotations
 
-_features = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_chosen_features = getattr(config, "CPU_FEATURES", None)
+_features = binding.get_host_cpu_features().flatten() if _chosen_features is None else _chosen_features
 REGISTER_BYTES = 64 if "+avx512f" in _features else 32 if "+avx" in _features else 16
 REGISTER_COUNT = 32 if "+avx512f" in _features or "+neon" in _features else 16
 
@@ -176,6 +177,23 @@ def gather(array: Any, places: Any) -> Any:
         for k in range(vector.lanes):
             pointer = address(context, builder, array, data, places.dtype, builder.extract_element(indices, _I32(k)), 1)
             result = builder.insert_element(result, builder.load(pointer), _I32(k))
+        return result
+
+    return vector, emit
+
+
+@_operation
+def gather_words(octets: Any, at: Any, offsets: Any) -> Any:
+    """From an array of bytes, the int32 that starts at `at` plus each of a vector of offsets."""
+    vector = VectorType(types.int32, offsets.lanes)
+
+    def emit(context: Any, builder: Any, data: Any, index: Any, steps: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for k in range(vector.lanes):
+            step = builder.zext(builder.extract_element(steps, _I32(k)), index.type)
+            pointer = address(context, builder, octets, data, at, builder.add(index, step), 4)
+            word = builder.load(builder.bitcast(pointer, _I32.as_pointer()), align=1)
+            result = builder.insert_element(result, word, _I32(k))
         return result
 
     return vector, emit

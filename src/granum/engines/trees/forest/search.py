@@ -1,0 +1,199 @@
+"""The best cut of a tile of keys, with one feature in each vector lane.
+
+Each row adds a pair of amounts to one histogram: (weight, weight * target) for a numeric target; for classes, which go
+two to a histogram, (weight, 0) or (0, weight). A histogram is (slots, lanes, 2), and slot 0 holds the gaps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from granum.engines.trees.impurity import ENTROPY, GINI, VARIANCE, information, variance_gain
+from granum.runtime.kernel import Array, inline, subroutine
+from granum.runtime.vector import (
+    Vector,
+    bits,
+    convert,
+    every_other,
+    fma,
+    greatest,
+    lane,
+    lane_numbers,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
+
+LANES = 8
+SLOT = 2 * LANES  # float64 in one slot of a histogram
+MOST_SLOTS = 256
+BATCH = 256  # rows whose places are worked out before any is added
+FEW_ROWS = 24  # up to here, comparing all pairs of keys is cheaper than a histogram and its refinement
+
+
+class Tile(NamedTuple):
+    keys: Array  # (rows * LANES,) int32
+    amounts: Array  # (rows * 2,) float64
+    pairs: Array  # (rows,) int32: which histogram a row adds to; read only if there are several
+    sizes: Array  # (rows,) float64: what a row counts toward a leaf's size; read only if `min_leaf` is above 1
+
+
+class Search(NamedTuple):
+    criterion: int
+    min_leaf: float
+    histograms: Array  # ((pairs + 1) * (MOST_SLOTS + 1) * SLOT,) float64; the last one counts sizes
+    places: Array  # (BATCH * LANES,) int32
+    trust: Array  # (LANES,) float64: the share of each lane's gain that counts
+
+
+class Cut(NamedTuple):
+    gain: float  # negative if nothing can be cut
+    lane: int
+    key: int  # known keys up to this one go left
+    width: int  # keys to a slot: above 1, a better cut may lie within this distance
+    gap_branch: int
+
+
+@inline
+def _slot_bits(count: int, n_pairs: int) -> int:
+    """Scanning a slot costs about as much as adding a row, so slots are kept fewer than rows."""
+    slot_bits = 4
+    while 1 << slot_bits < MOST_SLOTS and n_pairs << slot_bits + 2 <= min(count, 8192):
+        slot_bits += 1
+    return slot_bits
+
+
+@inline
+def _add_rows(tile: Tile, search: Search, first: int, count: int, n_lanes: int, n_pairs: int, stride: int) -> None:
+    histograms, places = search.histograms, search.places.view(np.uint32)
+    pairs, step = tile.pairs[first:], stride if n_pairs > 1 else 0
+    for i in range(count):
+        amount, start = load(tile.amounts, 2 * (first + i), 2), pairs[i] * step
+        for k in range(LANES):
+            if k == n_lanes:
+                break
+            at = start + places[np.uint64(i * LANES + k)]
+            store(histograms, at, load(histograms, at, 2) + amount)
+    if search.min_leaf > 1:
+        sizes, counted = tile.sizes[first:], histograms[n_pairs * stride :]
+        for i in range(count):
+            for k in range(n_lanes):
+                counted[places[np.uint64(i * LANES + k)]] += sizes[i]
+
+
+@inline
+def _fold(pair: Vector) -> Vector:
+    return every_other(pair, 0) + every_other(pair, 1)
+
+
+@inline
+def _sides(histograms: Array, start: int, slot: int, last: int, gap_branch: int) -> tuple[Vector, Vector]:
+    """The amounts on each side of the cut after `slot`, from running totals. An empty side is exactly zero."""
+    left, whole = load(histograms, start + slot * SLOT, SLOT), load(histograms, start + last * SLOT, SLOT)
+    if gap_branch:
+        gaps = load(histograms, start, SLOT)
+        return left - gaps, whole - left + gaps
+    return left, whole - left
+
+
+@inline
+def _gains(search: Search, n_pairs: int, last: int, slot: int, gap_branch: int) -> Vector:
+    """Each lane's gain for the cut after `slot`; NaN where a side is empty or too small."""
+    histograms, stride = search.histograms, (last + 1) * SLOT
+    left, right = _sides(histograms, 0, slot, last, gap_branch)
+    if search.criterion == VARIANCE:
+        left_weight, right_weight = every_other(left, 0), every_other(right, 0)
+        gain = variance_gain(left_weight, every_other(left, 1), right_weight, every_other(right, 1))
+    elif search.criterion == GINI and n_pairs == 1:
+        left_weight, right_weight = _fold(left), _fold(right)
+        gain = variance_gain(left_weight, every_other(left, 1), right_weight, every_other(right, 1)) * 2
+    else:
+        lefts = rights = left_terms = right_terms = terms = splat(0.0, SLOT)
+        for pair in range(n_pairs):
+            left, right = _sides(histograms, pair * stride, slot, last, gap_branch)
+            lefts, rights = lefts + left, rights + right
+            if search.criterion == ENTROPY:
+                terms += information(left) + information(right) - information(left + right)
+            else:
+                left_terms, right_terms = fma(left, left, left_terms), fma(right, right, right_terms)
+                terms = fma(left, right, terms)
+        left_weight, right_weight = _fold(lefts), _fold(rights)
+        weight = left_weight + right_weight
+        if search.criterion == ENTROPY:
+            gain = _fold(terms) + information(weight) - information(left_weight) - information(right_weight)
+        else:  # `variance_gain` summed over the classes, multiplied out
+            both = left_weight * right_weight
+            squares = _fold(left_terms) * right_weight * right_weight + _fold(right_terms) * left_weight * left_weight
+            gain = (squares - _fold(terms) * both * 2) / (both * weight)
+        gain = maximum(gain, 0)
+    allowed = (left_weight > 0) & (right_weight > 0)
+    if search.min_leaf > 1:
+        left, right = _sides(histograms, n_pairs * stride, slot, last, gap_branch)
+        allowed &= minimum(every_other(left, 0), every_other(right, 0)) >= search.min_leaf
+    return select(allowed, gain, np.nan)
+
+
+@subroutine
+def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int) -> Cut:
+    """Search the first `count` rows and `n_lanes` lanes of the tile, whose other lanes must be constant."""
+    keys, histograms, places = tile.keys, search.histograms, search.places
+    lowest, highest = splat(np.uint32(0xFFFFFFFF), LANES), splat(np.int32(0), LANES)
+    has_gaps = highest != 0
+    for i in range(count):
+        key = load(keys, i * LANES, LANES)
+        lowest, highest = minimum(reinterpret(key - 1, np.uint32), lowest), maximum(key, highest)
+        has_gaps |= key == 0
+    floor = reinterpret(lowest, np.int32)  # one below the lowest known key
+    spread = maximum(highest - floor - 1, 0)
+    has_gaps &= highest > 0
+    if not bits((spread > 0) | has_gaps):
+        return Cut(-1.0, 0, 0, 1, 0)
+
+    by_comparison = count <= FEW_ROWS and greatest(spread) >= count
+    slot_bits = 5 if count <= FEW_ROWS else _slot_bits(count, n_pairs)
+    shift = maximum((reinterpret(convert(spread, np.float32), np.int32) >> 23) - (126 + slot_bits), 0)
+    last = count if by_comparison else greatest(spread >> shift) + 1
+    stride, n_histograms = (last + 1) * SLOT, n_pairs + (search.min_leaf > 1)
+    for at in range(0, n_histograms * stride, SLOT):
+        store(histograms, at, splat(0.0, SLOT))
+    for first in range(0, count, BATCH):
+        rows = min(BATCH, count - first)
+        for i in range(rows):
+            key = load(keys, (first + i) * LANES, LANES)
+            slots = (key - floor - 1) >> shift
+            if by_comparison:
+                slots = splat(np.int32(0), LANES)
+                for other in range(count):
+                    slots += convert(load(keys, other * LANES, LANES) < key, np.int32)
+            store(places, i * LANES, select(key > 0, slots + 1, 0) * SLOT + lane_numbers(LANES) * 2)
+        _add_rows(tile, search, first, rows, n_lanes, n_pairs, stride)
+    for start in range(0, n_histograms * stride, stride):
+        running = load(histograms, start, SLOT)
+        for at in range(start + SLOT, start + stride, SLOT):
+            running += load(histograms, at, SLOT)
+            store(histograms, at, running)
+
+    best, choice = splat(-1.0, LANES), splat(0, LANES)
+    any_gaps = np.int64(bits(has_gaps) != 0)
+    for gap_branch in range(1 + any_gaps):
+        for slot in range(1 - any_gaps + gap_branch, last):
+            gains = _gains(search, n_pairs, last, slot, gap_branch)
+            choice = select(gains > best, 2 * slot + gap_branch, choice)
+            best = maximum(gains, best)
+    best = select(best >= 0, best * load(search.trust, 0, LANES), -1)
+    gain = greatest(best)
+    winner = lowest_bit(bits(best == gain) | 1 << LANES - 1)
+    slot, gap_branch = lane(choice, winner) >> 1, lane(choice, winner) & 1
+    if by_comparison:
+        cut = splat(np.int32(0), LANES)
+        for i in range(count):
+            is_left = load(places, i * LANES, LANES) < (slot + 1) * SLOT
+            cut = maximum(select(is_left, load(keys, i * LANES, LANES), 0), cut)
+        return Cut(gain, winner, np.int64(lane(cut, winner)), 1, gap_branch)
+    width = 1 << np.int64(lane(shift, winner))
+    return Cut(gain, winner, lane(floor, winner) + slot * width, width, gap_branch)
