@@ -9,6 +9,9 @@ _HOMES = {
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
     "config": "runtime.settings",
+    "load": "store.model_file",
+    "read": "table.reading.reader",
+    "save": "store.model_file",
 }
 
 __all__ = sorted(_HOMES)  # noqa: PLE0605

@@ -1,0 +1,25 @@
+"""The only classes that a model file can hold, by the names that it knows them by."""
+
+from importlib import import_module
+from typing import Any
+
+from granum.runtime.errors import GranumError
+
+# A name is part of the format and never changes. Where the class lives is not, and may.
+CLASSES = {
+    "AutoModel": "auto.model.AutoModel",
+}
+
+_NAMES = {f"granum.{home}": name for name, home in CLASSES.items()}
+
+
+def stored_name(kind: type) -> str | None:
+    """The name of exactly this class. A subclass has none, since it would come back as its parent."""
+    return _NAMES.get(f"{kind.__module__}.{kind.__qualname__}")
+
+
+def stored_class(name: str) -> Any:
+    if name not in CLASSES:
+        raise GranumError(f"it holds a {name!r}, which this release does not have")
+    module, _, attribute = CLASSES[name].rpartition(".")
+    return getattr(import_module(f"granum.{module}"), attribute)

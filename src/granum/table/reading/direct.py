@@ -1,0 +1,118 @@
+"""The short way through a clean file: Polars parses its numbers directly, and we then prove that nothing was lost.
+
+The result is always the one that reading every cell as text would have given.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from granum.runtime.threads import parallel_map
+from granum.table.reading.cells import may_be_totals, parse, text_columns
+from granum.table.reading.columns import Typing
+from granum.table.reading.layout import Layout
+from granum.table.reading.source import Content
+from granum.table.reading.spellings import GAPS_AMONG_NUMBERS
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?(?<=[0-9])([eE][-+]?[0-9]+)?")
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+
+
+def read_directly(content: Content, layout: Layout, typing: Typing) -> tuple[pl.DataFrame, bool] | None:
+    """The rows with their plain numbers parsed, and whether their text needs stripping; None if more care is needed."""
+    if not layout.is_regular or layout.width == 1 or typing.options.footer or typing.options.missing:
+        return None
+    dtypes, gaps = _guess_types(layout, typing)
+    if all(dtype == pl.String for dtype in dtypes.values()):
+        return None
+    try:
+        jobs: list[Callable[[], Any]] = [lambda: parse(content, layout, dtypes, gaps), lambda: _scan(content, layout)]
+        table, (n_doubtful, is_padded) = parallel_map(lambda job: job(), jobs)
+    except pl.exceptions.PolarsError:
+        return None
+    if table.is_empty() or may_be_totals(table.row(-1)) or _may_have_blank_rows(table):
+        return None
+    if n_doubtful and n_doubtful != _count_doubtful_cells(table, layout):
+        return None
+    with_nan = (column for column in table if column.dtype == pl.Float64 and np.isnan(column.sum()))
+    return table.with_columns(column.fill_nan(None) for column in with_nan), is_padded
+
+
+def _guess_types(layout: Layout, typing: Typing) -> tuple[dict[str, Any], dict[str, str]]:
+    """Each column's type by the first rows, and the marker of its gaps."""
+    dtypes: dict[str, Any] = text_columns(layout)
+    gaps = {}
+    markers_in_file = Counter[str]()
+    for position, key in enumerate(dtypes):
+        cells = {row.cell(position) for row in layout.sample}
+        values = cells - GAPS_AMONG_NUMBERS
+        if typing.wants_text(typing.names[position]) or not values:
+            continue
+        if all(map(_INTEGER.fullmatch, values)):
+            dtypes[key] = pl.Int64
+        elif typing.options.decimal != "," and all(map(_FLOAT.fullmatch, values)) and any(map(_settles_point, values)):
+            dtypes[key] = pl.Float64
+        else:
+            continue
+        markers_in_file.update(markers := cells - values - {""})
+        gaps[key] = min(markers, default="")
+    usual = max(sorted(markers_in_file), key=markers_in_file.__getitem__, default=None)
+    if usual is None and any(cell == "NA" for row in layout.sample for cell in row.cells):
+        usual = "NA"
+    return dtypes, {key: marker or usual for key, marker in gaps.items()} if usual else {}
+
+
+def _settles_point(value: str) -> bool:
+    return "." in value and not _MAY_BE_THOUSANDS.fullmatch(value)
+
+
+def _may_have_blank_rows(table: pl.DataFrame) -> bool:
+    numbers = [column for column in table if column.dtype != pl.String]
+    if not all(column.has_nulls() for column in numbers):
+        return False
+    rest = table.filter(pl.all_horizontal(column.is_null() for column in numbers)).select(pl.col(pl.String))
+    return not rest.width or rest.select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "").any()).item()
+
+
+def _scan(content: Content, layout: Layout) -> tuple[int, bool]:
+    """How many cells might start with a space or as 007 does, and whether any might have a space at either end.
+
+    Polars would read 007 as 7. If the header and the text columns hold all such cells, no column of numbers has one.
+    """
+    separator = ord(layout.separator)
+    has_spaces = content.holds(b" ")
+    count = int(layout.header is None and re.match(rb" |0\d", content.data[:2]) is not None)
+    is_padded = b" " in content.data[-2:] or (layout.separator != "\t" and content.holds(b"\t"))
+    for window in content.windows(overlap=2):
+        # Line ends, quotes, tabs and commas all sort below "-", so one comparison finds them, among a few other marks.
+        is_edge = window < ord("-")
+        if separator >= ord("-"):
+            is_edge |= window == separator
+        is_doubtful = window[1:-1] == ord("0")
+        is_doubtful &= window[2:] >= ord("0")
+        if has_spaces:
+            is_space = window[1:-1] == ord(" ")
+            is_doubtful |= is_space
+            is_padded = is_padded or bool((is_space & is_edge[2:]).any())
+        is_doubtful &= is_edge[:-2]
+        if is_doubtful.any():
+            (places,) = is_doubtful.nonzero()
+            before, first, second = window[places], window[places + 1], window[places + 2]
+            starts_cell = (before == separator) | (before == ord("\n")) | (before == ord('"'))
+            count += np.count_nonzero(starts_cell & ((first == ord(" ")) | (second <= ord("9"))))
+    return count, is_padded or count > 0
+
+
+def _count_doubtful_cells(table: pl.DataFrame, layout: Layout) -> int:
+    """The same count for the header and the text columns. Prose may hold more that look the same as bytes."""
+    opener = re.escape(layout.separator) + '\n"'
+    pattern = f"(?:^|[{opener}])(?: |0[0-9])"
+    header = layout.separator.join(layout.header or ())
+    count = len(re.findall(f"[{opener}](?: |0[0-9])", header))
+    counts = table.select(pl.col(pl.String).str.count_matches(pattern).sum())
+    return count + sum(column.item() for column in counts)

@@ -1,0 +1,206 @@
+"""Where the table is in a text file: its separator, its header and its first row, judged from the first lines."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from granum.runtime.errors import GranumError
+from granum.table.reading.expected import name_key
+from granum.table.reading.options import ReadOptions
+from granum.table.reading.source import Content
+from granum.table.reading.spellings import GAPS_AMONG_NUMBERS, looks_like_number
+
+MOST_COLUMNS = 100_000
+MOST_LINE_BYTES = 16 << 20
+
+_SEPARATORS = "\t;|,"  # in order of preference: commas are also found inside numbers and prose
+_SAMPLE_BYTES = 1 << 15
+_SAMPLE_LINES = 20  # at least, however long they are
+_SAMPLE_ROWS = 200  # at most
+
+
+class Row(NamedTuple):
+    line: int  # where it starts, from 1
+    cells: list[str]
+
+    @property
+    def filled(self) -> set[int]:
+        return {position for position, cell in enumerate(self.cells) if cell}
+
+    def cell(self, position: int) -> str:
+        return self.cells[position] if position < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header: list[str] | None  # as written, a name or "" for each column
+    width: int
+    first_row: int  # the line where the data starts
+    skipped: list[int]  # lines above it that hold something other than the header
+    sample: list[Row]  # the first rows of data, stripped
+    is_regular: bool  # whether Polars would take its line ends and quotes as meant
+
+
+def rows_of(text: str, separator: str, *, strict: bool = False) -> Iterator[Row]:
+    """Rows by the standard library's parser, which is slow but forgiving and knows its line."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise GranumError(f"The quotes in the row on line {line} do not pair up ({error}). Mend that row.") from None
+
+
+def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]) -> Layout:
+    """`expected_names` holds the `name_key` of each column that a model wants."""
+    text = _head(content, options.first_row or options.header or 0)
+    declared = re.match(r'"?sep=([ -~\t])"?[\r\n]', text)  # Excel's convention
+    start = options.header or (options.first_row if options.header == 0 else None) or (2 if declared else 1)
+    separator = options.separator or (declared[1] if declared else _find_separator(text, start))
+    written = list(islice(_rows_from(text, separator, start), _SAMPLE_ROWS + (options.first_row or 0)))
+    rows = [Row(row.line, [cell.strip() for cell in row.cells]) for row in written]
+    if not rows:
+        raise GranumError("It is empty." if start == 1 else f"It has nothing from line {start} on.")
+    if (width := max(len(row.cells) for row in rows)) > MOST_COLUMNS:
+        raise GranumError(f"It has {width:,} columns and the limit is {MOST_COLUMNS:,}.")
+    top, has_header = (0, options.header > 0) if options.header is not None else _find_top(rows, expected_names)
+    body = [row for row in rows[top + has_header :] if row.line >= (options.first_row or 0)]
+    if has_header and options.first_row is None:
+        _refuse_second_header(rows[top], body)
+    width = max(len(rows[top].cells), _usual_width(body))
+    header = [written[top].cell(position) for position in range(width)] if has_header else None
+    first_row = options.first_row or rows[top].line + has_header + "".join(header or ()).count("\n")
+    skipped = [row.line for index, row in enumerate(rows) if row.line < first_row and index != top]
+    is_regular = separator != " " and f'{separator} "' not in text and text.count("\r") == text.count("\r\n")
+    return Layout(separator, header, width, first_row, skipped, body, is_regular)
+
+
+def _head(content: Content, skipped_lines: int) -> str:
+    size = _SAMPLE_BYTES
+    while len(head := content.data[:size]) < len(content.data):
+        if (lines := max(head.count(b"\n"), head.count(b"\r"))) > skipped_lines + _SAMPLE_LINES:
+            return head[: max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1].decode()
+        if size > MOST_LINE_BYTES * (lines + 1):
+            raise GranumError(f"Its lines are longer than the limit of {MOST_LINE_BYTES >> 20} MiB.")
+        size *= 2
+    return head.decode()
+
+
+def _rows_from(text: str, separator: str, start: int) -> Iterator[Row]:
+    return (row for row in rows_of(text, separator) if row.line >= start and "".join(row.cells).strip())
+
+
+def _usual_width(rows: list[Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _find_separator(text: str, start: int) -> str:
+    """The one that cuts most rows, the first of a table among them, to one width."""
+
+    def agreement(separator: str) -> float:
+        rows = list(islice(_rows_from(text, separator, start), _SAMPLE_ROWS))
+        cut = [row for row in rows if len(row.cells) > 1]
+        if 2 * len(cut) < len(rows) or not cut:
+            return 0
+        width = _usual_width(cut)
+        # Rows may lose their empty last cells, so the width counts for less than being cut at all.
+        return (len(cut) + sum(len(row.cells) == width for row in cut) / len(rows) / 2) / len(rows)
+
+    scores = {separator: agreement(separator) for separator in _SEPARATORS if separator in text}
+    if any(scores.values()):
+        return max(scores, key=scores.__getitem__)
+    lines = [line.split() for line in text.splitlines()[start:][:_SAMPLE_ROWS] if line.strip()]
+    if len({len(words) for words in lines}) == 1 and all(sum(map(looks_like_number, words)) > 1 for words in lines):
+        return " "
+    return ","
+
+
+def _find_top(rows: list[Row], expected_names: Set[str]) -> tuple[int, bool]:
+    """The index of the table's first row, and whether it holds names."""
+    for index, row in enumerate(rows if expected_names else ()):
+        if 2 * len(expected_names & set(map(name_key, row.cells))) > len(expected_names):
+            return index, True
+    # A title, export details and a row of group names all leave many of the table's columns empty.
+    lower = rows[len(rows) // 2 :]
+    used = set().union(*(row.filled for row in lower if len(row.cells) <= max(_usual_width(lower), 2)))
+    top = next((index for index, row in enumerate(rows) if len((row.filled | {0}) & used) > 0.6 * len(used)), 0)
+    if (below := rows[top + 1 : top + 2]) and below[0].filled > rows[top].filled | {0}:
+        top += _has_names_over_numbers(below[0], rows[top + 2 :])
+    has_header = _holds_names(rows[top], rows[top + 1 :])
+    if top and not has_header:
+        raise GranumError(
+            f"Line {rows[top - 1].line} has {len(rows[top - 1].filled)} filled cells and the rows below it have "
+            f"{len(used)}, so the column names are unclear. Pass header={rows[top - 1].line} if they are on that "
+            f"line, or header=0 and first_row={rows[top].line} if there are none; else check the separator."
+        )
+    if has_header and len(rows[top].cells) <= max(used, default=0):
+        raise GranumError(
+            f"Line {rows[top].line} has {len(rows[top].cells)} names but the rows below it have {max(used) + 1} "
+            f"cells. Add the missing names, or pass header={rows[top].line} if it is the last columns that have none."
+        )
+    return top, has_header
+
+
+def _numeric_columns(rows: list[Row]) -> dict[int, list[str]]:
+    """The cells of each column that holds only numbers and gaps in the first rows."""
+    numeric = {}
+    for position in range(_usual_width(rows)):
+        cells = [cell for row in rows[:_SAMPLE_LINES] if (cell := row.cell(position)) not in GAPS_AMONG_NUMBERS]
+        if cells and all(map(looks_like_number, cells)):
+            numeric[position] = cells
+    return numeric
+
+
+def _is_word(cell: str) -> bool:
+    return cell not in GAPS_AMONG_NUMBERS and not looks_like_number(cell)
+
+
+def _has_names_over_numbers(row: Row, below: list[Row]) -> bool:
+    cells = [row.cell(position) for position in _numeric_columns(below)]
+    return sum(map(_is_word, cells)) >= 2 and not any(map(looks_like_number, cells))
+
+
+def _holds_names(first: Row, below: list[Row]) -> bool:
+    numeric = _numeric_columns(below[1:] or below)
+    if any(_is_word(first.cell(position)) for position in numeric):
+        return True
+    words = [position for position in first.filled if _is_word(first.cells[position])]
+    recurring = sum(any(row.cell(position) == first.cells[position] for row in below) for position in words)
+    if not (numbers := [first.cell(position) for position in numeric if looks_like_number(first.cell(position))]):
+        return 2 * recurring <= len(words) or any(row.cells == first.cells for row in below)
+    return not recurring and _is_scale(numbers) and not all(map(_is_scale, _across(numeric)))
+
+
+def _across(columns: dict[int, list[str]]) -> Iterator[list[str]]:
+    return map(list, zip(*columns.values(), strict=False))
+
+
+def _is_scale(cells: list[str]) -> bool:
+    """Whether numbers run as column names do: years, 0 1 2 ..., wavelengths."""
+    try:
+        steps = [after - before for before, after in pairwise(float(cell.replace(",", ".")) for cell in cells)]
+    except ValueError:
+        return False
+    if len(steps) < 2:
+        return steps == [1]
+    return min(steps) > 0 and (len(set(steps)) == 1 or len(steps) >= 8)
+
+
+def _refuse_second_header(header: Row, body: list[Row]) -> None:
+    """Units or more names would turn every column of numbers into text, and only the user can tell them from data."""
+    if len(body) > 3 and body[0].cells != header.cells and _has_names_over_numbers(body[0], body[1:]):
+        line = body[0].line
+        raise GranumError(
+            f"Line {line} has words where the rows below it have numbers. Pass header={line} if those are the column "
+            f"names, first_row={body[1].line} to leave out a row of units, or first_row={line} if it is data."
+        )

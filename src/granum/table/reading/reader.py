@@ -1,0 +1,142 @@
+"""Reading a table from a file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from granum.runtime.errors import GranumError
+from granum.table.reading.cells import column_names, data_rows, read_cells, warn_of_short_rows
+from granum.table.reading.columns import Typing, typed_columns, without_markers
+from granum.table.reading.direct import read_directly
+from granum.table.reading.expected import Expected
+from granum.table.reading.layout import Layout, find_layout
+from granum.table.reading.options import ReadOptions
+from granum.table.reading.source import Content, Source, opened
+
+if TYPE_CHECKING:
+    from granum.table.schema import Schema
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A table, and how it stood in its file."""
+
+    table: pl.DataFrame
+    cells: pl.DataFrame | None = None  # the same rows with nothing typed or tidied
+    header: list[str] = field(default_factory=list)  # the names of `cells`, as they were written
+    separator: str | None = None  # None for Parquet
+    decimal: str = "."
+    encoding: str | None = None
+    notes: list[str] = field(default_factory=list)  # each guess that a plain CSV file would not have needed
+
+
+def read(source: Source, *, schema: "Schema | None" = None, **overrides: Any) -> pl.DataFrame:
+    """Read a CSV, TSV or Parquet file, gzipped or not, as people really save them.
+
+    The separator, encoding, header line, decimal mark and markers of gaps are found from the content. A column becomes
+    numbers only if that loses nothing, so 00123 stays text. What is ambiguous raises an error that names the option
+    which settles it.
+
+    Parameters
+    ----------
+    source : path or open file
+        A path is one local file, never a URL or a pattern.
+    schema : Schema, optional
+        A model's `schema_`, to read the file as that model expects.
+    separator : str, optional
+        One character, or "tab".
+    decimal : {".", ","}, optional
+    encoding : str, optional
+    header : int, optional
+        The line that holds the column names, counted from 1. With 0 they become `column_1`, `column_2` and so on.
+    first_row : int, optional
+        The line on which the data starts.
+    footer : int, optional
+        How many rows at the end are not data.
+    missing : str or list of str, optional
+        More values that mean a gap, such as "-999".
+    verbatim : str or list of str, optional
+        Columns to keep as the text that is in the file.
+
+    Examples
+    --------
+    >>> import io
+    >>> import granum as gr
+    >>> gr.read(io.StringIO("Prices, 2026\\n\\ncode;price\\n00123;1,5\\n00124;NA\\n")).rows()
+    [('00123', 1.5), ('00124', None)]
+    """
+    return read_file(source, schema, ReadOptions.of(overrides)).table
+
+
+def read_file(source: Source, schema: "Schema | None", options: ReadOptions, *, keep_cells: bool = False) -> Reading:
+    expected = Expected.of(schema)
+    with _named_in_errors(source), opened(source, options.encoding) as content:
+        if content.is_parquet:
+            return _read_parquet(content, options, expected)
+        return _read_text(content, options, expected, keep_cells)
+
+
+@contextmanager
+def _named_in_errors(source: Source) -> Iterator[None]:
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "the input")
+    try:
+        yield
+    except GranumError as error:
+        raise GranumError(f"Cannot read {name}. {error}") from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise GranumError(f"Cannot read {name}. It is damaged or cut short ({reason}).") from error
+
+
+def _read_parquet(content: Content, options: ReadOptions, expected: Expected) -> Reading:
+    for name in ("separator", "decimal", "encoding", "header", "first_row", "footer"):
+        if (value := getattr(options, name)) is not None:
+            raise GranumError(f"It is a Parquet file, and {name}={value!r} is for text files. Leave that out.")
+    cells = pl.read_parquet(content.for_polars())
+    table = cells.rename(expected.renames(cells.columns))
+    return Reading(_with_own_markers(table, options), cells, cells.columns)
+
+
+def _read_text(content: Content, options: ReadOptions, expected: Expected, keep_cells: bool) -> Reading:
+    layout = find_layout(content, options, expected.keys)
+    notes = _layout_notes(content, layout)
+    renames = expected.renames(column_names(layout))
+    names = [renames.get(name, name) for name in column_names(layout)]
+    typing = Typing(names, layout.separator, options, expected, content.is_ascii)
+    cells = None
+    if keep_cells or (direct := read_directly(content, layout, typing)) is None:
+        rows = cells = data_rows(read_cells(content, layout), layout, options.footer, notes)
+    else:
+        rows, typing = direct[0], replace(typing, is_padded=direct[1])
+    warn_of_short_rows(content, layout, rows)
+    table, decimal = typed_columns(rows, typing, notes)
+    header = layout.header or names
+    # Separators at the start or end of each line leave columns with no name and no values.
+    kept = [new.alias(name) for new, name, own in zip(table, names, header, strict=True) if own.strip() or new.count()]
+    table = _with_own_markers(pl.DataFrame(kept), options)
+    return Reading(table, cells, header, layout.separator, decimal, content.encoding, notes)
+
+
+def _layout_notes(content: Content, layout: Layout) -> list[str]:
+    notes = []
+    if content.encoding not in (None, "utf-8-sig"):
+        notes.append(f"encoding {content.encoding}")
+    if layout.separator != ",":
+        notes.append(f"separator {layout.separator!r}")
+    if layout.header is None:
+        notes.append(f"no header, so the columns are column_1 to column_{layout.width}")
+    if layout.skipped:
+        notes.append(f"lines left out above the data: {', '.join(map(str, layout.skipped))}")
+    return notes
+
+
+def _with_own_markers(table: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+    if not options.missing:
+        return table
+    return pl.DataFrame(
+        [each if each.name in options.verbatim else without_markers(each, options.missing) for each in table]
+    )

@@ -1,0 +1,30 @@
+"""How numbers and gaps are written. The patterns mean the same to Python and to Polars."""
+
+import re
+
+# Never a real value, in any column. `NA` is the exception, where it stands among codes such as DE and FR.
+GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"})
+
+# Real levels among words, but gaps in a column of numbers.
+GAPS_AMONG_NUMBERS = GAPS | {
+    *("na", "Na", "N/a", "n.a.", "N.A.", "NAN", "-nan", "Null", "None", "-", "--", "---", "\u2013", "\u2014"),
+    *(".", "..", "...", "*", "**", "***", "****", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+}
+
+GROUP_MARKS = " '\u2019\u00a0\u202f\u2009"  # between thousands, whatever the decimal mark
+
+
+def _number(decimal: str, thousands: str) -> str:
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{GROUP_MARKS}][0-9]{{3}})+)"
+    digits = f"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+    return f"^[-+\u2212]?(?:{digits}(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
+
+
+NUMBER = {".": _number(".", ","), ",": _number(",", ".")}  # by decimal mark
+CODE = "^0[0-9]+$"  # digits that a number would not keep
+
+_EITHER_NUMBER = re.compile("|".join(NUMBER.values()))
+
+
+def looks_like_number(cell: str) -> bool:
+    return _EITHER_NUMBER.match(cell) is not None
