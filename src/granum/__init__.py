@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
+    "Schema": "table.schema",
     "config": "runtime.settings",
     "load": "store.model_file",
     "read": "table.reading.reader",
