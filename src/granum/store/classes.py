@@ -8,6 +8,15 @@ from granum.runtime.errors import GranumError
 # A name is part of the format and never changes. Where the class lives is not, and may.
 CLASSES = {
     "AutoModel": "auto.model.AutoModel",
+    "CategoryColumn": "table.columns.CategoryColumn",
+    "DateColumn": "table.columns.DateColumn",
+    "IgnoredColumn": "table.columns.IgnoredColumn",
+    "NumberColumn": "table.columns.NumberColumn",
+    "RandomForestClassifier": "learners.forest.RandomForestClassifier",
+    "RandomForestRegressor": "learners.forest.RandomForestRegressor",
+    "Schema": "table.schema.Schema",
+    "TextColumn": "table.columns.TextColumn",
+    "Trees": "engines.trees.model.Trees",
 }
 
 _NAMES = {f"granum.{home}": name for name, home in CLASSES.items()}

@@ -72,6 +72,7 @@ VARIANTS = {
     "padded title": "Sales,,,\n,,,\n" + written(),
     "export details": "Exported:;2026-01-05\nBy:;sales\n\n" + written(";"),
     "group names": "where,,what,\n" + written(),
+    "code fence": "```csv\n" + written() + "```\n",
     "sep line": "sep=;\n" + written(";"),
     "repeated header": written().replace("Sète", ",".join(HEADER) + "\nSète"),
     "decimal commas": written(";", cell=lambda text: text.replace(".", ",")),
@@ -238,6 +239,12 @@ def test_rows_that_are_left_out_or_short_are_announced():
 def test_own_markers_and_verbatim_columns():
     assert column("1.5", "-200", "-200.0", "lost", missing=["-200", "lost"]) == [1.5, None, None, None]
     assert column("1.10", "NA", verbatim="x") == ["1.10", "NA"]
+
+
+def test_a_unit_that_keeps_numbers_text_is_named():
+    content = "mass,price\n" + "".join(f"{n}.5 kg,${n}\n" for n in range(9))
+    notes = read_file(io.StringIO(content), None, ReadOptions()).notes
+    assert ["'kg'" in notes[0], "'$'" in notes[1]] == [True, True]
 
 
 def test_the_example_file():

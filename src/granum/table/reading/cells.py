@@ -16,6 +16,7 @@ from granum.table.reading.numbers import plain_numbers
 from granum.table.reading.source import Content
 from granum.table.reading.spellings import NUMBER
 
+_FENCE = "```"  # ends a table that was copied from Markdown
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal):?")
 
 
@@ -84,7 +85,7 @@ def warn_of_short_rows(content: Content, layout: Layout, table: pl.DataFrame) ->
     """Polars fills a short row with gaps at the end, though the cell that it lacks may be any of them."""
     if not 0 < table.to_series(-1).null_count() < table.height:
         return
-    n_separators = sum(np.count_nonzero(window == ord(layout.separator)) for window in content.windows())
+    n_separators = sum(int(np.count_nonzero(window == ord(layout.separator))) for window in content.windows())
     if content.holds(b'"'):
         texts = (column for column in table if column.dtype == pl.String)
         n_separators -= sum(int(column.str.count_matches(layout.separator, literal=True).sum()) for column in texts)
@@ -108,7 +109,9 @@ def data_rows(cells: pl.DataFrame, layout: Layout, footer: int | None, notes: li
         cells = _without(cells, [""] * cells.width, "blank rows", notes)
     if layout.header and cells.width > 1 and (first == layout.header[0].strip()).any():
         cells = _without(cells, layout.header, "repeats of the header", notes)
-    if footer is None and _ends_with_totals(cells):
+    if footer is None and cells.height and cells.item(-1, 0) == _FENCE:
+        footer = 1
+    elif footer is None and _ends_with_totals(cells):
         warn("The last row holds totals and was left out. Pass footer=0 to keep it.")
         footer = 1
     return cells.head(max(cells.height - (footer or 0), 0))
@@ -124,13 +127,13 @@ def _without(cells: pl.DataFrame, row: list[str], description: str, notes: list[
     return cells.filter(~pl.int_range(pl.len()).is_in(matches.implode()))
 
 
-def may_be_totals(last_row: tuple[Any, ...]) -> bool:
-    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) for cell in last_row)
+def may_be_footer(last_row: tuple[Any, ...]) -> bool:
+    return last_row[0] == _FENCE or any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) for cell in last_row)
 
 
 def _ends_with_totals(cells: pl.DataFrame) -> bool:
     """Whether the last row says so, and has a number that is the sum of its column."""
-    if cells.height < 3 or not may_be_totals(cells.row(-1)):
+    if cells.height < 3 or not may_be_footer(cells.row(-1)):
         return False
     for column in cells:
         for mark in NUMBER:

@@ -15,6 +15,7 @@ from granum.table.reading.numbers import (
     is_mostly_numbers,
     may_be_numbers,
     plain_numbers,
+    shared_unit,
     without_gaps,
 )
 from granum.table.reading.options import ReadOptions
@@ -71,6 +72,9 @@ def typed_columns(table: pl.DataFrame, typing: Typing, notes: list[str]) -> tupl
         notes.append(
             f"markers such as NA read as gaps in the text of {', '.join(marked[:5])}{' ...' * (len(marked) > 5)}"
         )
+    for column, _ in finished:
+        if column.dtype == pl.String and (unit := shared_unit(column)):
+            notes.append(f"{typing.name(column)!r} is text, not numbers, because of the {unit!r} in its cells")
     return table.with_columns(column for column, _ in finished), decimal
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from granum.runtime.threads import parallel_map
-from granum.table.reading.cells import may_be_totals, parse, text_columns
+from granum.table.reading.cells import may_be_footer, parse, text_columns
 from granum.table.reading.columns import Typing
 from granum.table.reading.layout import Layout
 from granum.table.reading.source import Content
@@ -35,7 +35,7 @@ def read_directly(content: Content, layout: Layout, typing: Typing) -> tuple[pl.
         table, (n_doubtful, is_padded) = parallel_map(lambda job: job(), jobs)
     except pl.exceptions.PolarsError:
         return None
-    if table.is_empty() or may_be_totals(table.row(-1)) or _may_have_blank_rows(table):
+    if table.is_empty() or may_be_footer(table.row(-1)) or _may_have_blank_rows(table):
         return None
     if n_doubtful and n_doubtful != _count_doubtful_cells(table, layout):
         return None
@@ -104,7 +104,7 @@ def _scan(content: Content, layout: Layout) -> tuple[int, bool]:
             (places,) = is_doubtful.nonzero()
             before, first, second = window[places], window[places + 1], window[places + 2]
             starts_cell = (before == separator) | (before == ord("\n")) | (before == ord('"'))
-            count += np.count_nonzero(starts_cell & ((first == ord(" ")) | (second <= ord("9"))))
+            count += int(np.count_nonzero(starts_cell & ((first == ord(" ")) | (second <= ord("9")))))
     return count, is_padded or count > 0
 
 

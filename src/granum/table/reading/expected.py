@@ -5,10 +5,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-if TYPE_CHECKING:
-    from granum.table.schema import Schema
+from granum.runtime.errors import GranumError
+from granum.table.columns import CategoryColumn
+from granum.table.schema import Schema
 
 
 def name_key(name: str) -> str:
@@ -37,8 +38,17 @@ class Expected:
     levels: dict[str, list[str]] = field(default_factory=dict)  # of those texts that are categories
 
     @classmethod
-    def of(cls, schema: "Schema | None") -> Self:
-        return cls()
+    def of(cls, schema: Schema | None) -> Self:
+        if schema is None:
+            return cls()
+        if not isinstance(schema, Schema):
+            raise GranumError(f"schema must be a fitted model's schema_; got a {type(schema).__name__}.")
+        used = [column for column in schema.records if column.role != "ignored" and schema.named]
+        return cls(
+            frozenset(column.name for column in used if column.role == "number"),
+            frozenset(column.name for column in used if column.role != "number"),
+            {column.name: list(column.levels) for column in used if isinstance(column, CategoryColumn)},
+        )
 
     @property
     def keys(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Which columns of text are numbers, and what their points and commas mean."""
 
+import re
 from collections.abc import Set
 
 import polars as pl
@@ -9,6 +10,7 @@ from granum.table.reading.spellings import CODE, GAPS_AMONG_NUMBERS, GROUP_MARKS
 
 _PROBE_CELLS = 64
 _GAPS = sorted(GAPS_AMONG_NUMBERS)
+_WITH_UNIT = re.compile(r"-?([$€£¥₹]) ?-?[\d.,]+|-?\d[\d.,]* ?([^\d\s.,]{1,8})")
 _MOSTLY = 0.9  # the share of numbers at which a column's other cells are strays
 
 
@@ -20,6 +22,13 @@ def may_be_numbers(cells: pl.Series) -> bool:
     """A quick look at a spread of cells, which spares columns of words the rest."""
     values = [cell for cell in _spread(cells.drop_nulls()) if cell not in GAPS_AMONG_NUMBERS]
     return 2 * sum(map(looks_like_number, values)) >= len(values)
+
+
+def shared_unit(cells: pl.Series) -> str | None:
+    """The unit or currency sign that keeps a column from being numbers."""
+    probe = [cell for cell in _spread(cells.drop_nulls()) if cell not in GAPS_AMONG_NUMBERS]
+    units = {match and (match[1] or match[2]) for match in map(_WITH_UNIT.fullmatch, probe)}
+    return units.pop() if len(units) == 1 and len(set(probe)) > 5 else None
 
 
 def without_gaps(cells: pl.Series) -> pl.Series:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -16,9 +16,7 @@ from granum.table.reading.expected import Expected
 from granum.table.reading.layout import Layout, find_layout
 from granum.table.reading.options import ReadOptions
 from granum.table.reading.source import Content, Source, opened
-
-if TYPE_CHECKING:
-    from granum.table.schema import Schema
+from granum.table.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)  # each guess that a plain CSV file would not have needed
 
 
-def read(source: Source, *, schema: "Schema | None" = None, **overrides: Any) -> pl.DataFrame:
+def read(source: Source, *, schema: Schema | None = None, **overrides: Any) -> pl.DataFrame:
     """Read a CSV, TSV or Parquet file, gzipped or not, as people really save them.
 
     The separator, encoding, header line, decimal mark and markers of gaps are found from the content. A column becomes
@@ -72,7 +70,7 @@ def read(source: Source, *, schema: "Schema | None" = None, **overrides: Any) ->
     return read_file(source, schema, ReadOptions.of(overrides)).table
 
 
-def read_file(source: Source, schema: "Schema | None", options: ReadOptions, *, keep_cells: bool = False) -> Reading:
+def read_file(source: Source, schema: Schema | None, options: ReadOptions, *, keep_cells: bool = False) -> Reading:
     expected = Expected.of(schema)
     with _named_in_errors(source), opened(source, options.encoding) as content:
         if content.is_parquet:

@@ -2,13 +2,16 @@
 
 import re
 
+from granum.table.spelling import GAP_MARKERS, LEADING_ZERO
+
 # Never a real value, in any column. `NA` is the exception, where it stands among codes such as DE and FR.
 GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"})
 
-# Real levels among words, but gaps in a column of numbers.
+# Real levels among words, but gaps in a column of numbers. A plain "none" may mean zero, so it is left to the schema.
 GAPS_AMONG_NUMBERS = GAPS | {
-    *("na", "Na", "N/a", "n.a.", "N.A.", "NAN", "-nan", "Null", "None", "-", "--", "---", "\u2013", "\u2014"),
-    *(".", "..", "...", "*", "**", "***", "****", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+    *{case(marker) for marker in GAP_MARKERS for case in (str.lower, str.upper, str.capitalize)} - {"none"},
+    *("n.a.", "N.A.", "-nan", "---", "\u2013", "\u2014", "..", "...", "*", "**", "***", "****"),
+    *("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 }
 
 GROUP_MARKS = " '\u2019\u00a0\u202f\u2009"  # between thousands, whatever the decimal mark
@@ -21,7 +24,7 @@ def _number(decimal: str, thousands: str) -> str:
 
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}  # by decimal mark
-CODE = "^0[0-9]+$"  # digits that a number would not keep
+CODE = f"^{LEADING_ZERO.pattern}$"  # digits that a number would not keep
 
 _EITHER_NUMBER = re.compile("|".join(NUMBER.values()))
 
