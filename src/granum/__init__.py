@@ -9,10 +9,12 @@ _HOMES = {
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
     "Schema": "table.schema",
+    "SemiRandomKFold": "sampling.splits",
     "config": "runtime.settings",
     "load": "store.model_file",
     "read": "table.reading.reader",
     "save": "store.model_file",
+    "split": "sampling.splits",
 }
 
 __all__ = sorted(_HOMES)  # noqa: PLE0605

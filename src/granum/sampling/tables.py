@@ -1,0 +1,65 @@
+"""Taking rows or a column from a table, and leaving it the type that it was."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from granum.runtime.errors import GranumError
+from granum.runtime.kernel import Array
+from granum.table.encoding import _hint, _listed
+from granum.table.source import Source
+
+
+def count_rows(table: Any) -> int:
+    if isinstance(table, Mapping):
+        return min(map(len, table.values()), default=0)
+    if isinstance(table, str) or not (sparse.issparse(table) or hasattr(table, "__len__")):
+        raise GranumError(f"Expected a dataframe, an array or a list of rows; got a {type(table).__name__}.")
+    return table.shape[0] if sparse.issparse(table) else len(table)
+
+
+def take_rows(table: Any, rows: Array) -> Any:
+    if isinstance(table, Mapping):
+        return {name: take_rows(column, rows) for name, column in table.items()}
+    if isinstance(table, list | tuple):
+        return type(table)(map(table.__getitem__, rows.tolist()))
+    if sparse.issparse(table):
+        return table.tocsr()[rows].asformat(table.format)
+    if hasattr(table, "take") and not isinstance(table, np.ndarray):  # pandas and Arrow
+        return table.take(rows)
+    return table[rows]
+
+
+def find_column(source: Source, column: Any) -> int:
+    """The position of a column that is given by name, or by position."""
+    names = source.names or ()
+    if names.count(str(column)) > 1:
+        raise GranumError(f"The table has more than one column named {column!r}. Rename or drop the extra ones.")
+    if str(column) in names:
+        return names.index(str(column))
+    if isinstance(column, Integral) and -source.n_columns <= int(column) < source.n_columns:
+        return int(column) % source.n_columns
+    known = f" Its columns are {_listed(names)}." if names else f" Give a position below {source.n_columns}."
+    raise GranumError(f"The table has no column {column!r}.{_hint(str(column), names) or known}")
+
+
+def without_column(table: Any, position: int) -> Any:
+    def others(items: Any) -> list[Any]:
+        return [item for place, item in enumerate(items) if place != position]
+
+    if isinstance(table, Mapping):
+        return dict(others(table.items()))
+    if isinstance(table, list | tuple):
+        if isinstance(table[0], Mapping):
+            name = list(dict.fromkeys(key for row in table for key in row))[position]
+            return [{key: cell for key, cell in row.items() if key != name} for row in table]
+        return list(map(others, table))
+    if isinstance(frame := nw.from_native(table, eager_only=True, pass_through=True), nw.DataFrame):
+        return frame[:, others(range(len(frame.columns)))].to_native()
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        return table[others(table.dtype.names)]
+    return (table.tocsr() if sparse.issparse(table) else np.asarray(table))[:, others(range(np.shape(table)[1]))]
