@@ -21,6 +21,11 @@ REGISTER_BYTES = 64 if "+avx512f" in _features else 32 if "+avx" in _features el
 REGISTER_COUNT = 32 if "+avx512f" in _features or "+neon" in _features else 16
 
 _I32 = ir.IntType(32)
+_PAIR_INSTRUCTIONS = (
+    ("+avx512bw", "avx512.pmaddw.d.512", 16),
+    ("+avx2", "avx2.pmadd.wd", 8),
+    ("+sse2", "sse2.pmadd.wd", 4),
+)
 
 
 class VectorType(types.Type):
@@ -157,6 +162,15 @@ def load(array: Any, at: Any, lanes: Any) -> Any:
 
 
 @_operation
+def lanes_in(array: Any, n_bytes: Any) -> Any:
+    """How many of the array's elements fill `n_bytes`, as a constant that `load` and `splat` accept."""
+    if not isinstance(n_bytes, types.IntegerLiteral):
+        return None
+    count = n_bytes.literal_value * 8 // array.dtype.bitwidth
+    return types.IntegerLiteral(count), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@_operation
 def store(array: Any, at: Any, vector: Any) -> Any:
     """Write the lanes to consecutive elements of an array of the same dtype."""
 
@@ -178,6 +192,35 @@ def gather(array: Any, places: Any) -> Any:
             pointer = address(context, builder, array, data, places.dtype, builder.extract_element(indices, _I32(k)), 1)
             result = builder.insert_element(result, builder.load(pointer), _I32(k))
         return result
+
+    return vector, emit
+
+
+@_operation
+def gather_pairs(array: Any, places: Any, at: Any) -> Any:
+    """16 lanes: elements 2p and 2p + 1 for each of the 8 unsigned places p that start at `places[at]`."""
+    pair = VectorType(array.dtype, 2)
+
+    def emit(context: Any, builder: Any, data: Any, indices: Any, first: Any) -> Any:
+        start, parts = address(context, builder, places, indices, at, first, 8), []
+        for k in range(8):
+            place = context.cast(builder, builder.load(builder.gep(start, [_I32(k)])), places.dtype, types.intp)
+            pointer = address(context, builder, array, data, types.intp, builder.add(place, place), 2)
+            parts.append(builder.load(builder.bitcast(pointer, context.get_value_type(pair).as_pointer()), align=1))
+        while len(parts) > 1:
+            halves = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in halves]
+        return parts[0]
+
+    return VectorType(array.dtype, 16), emit
+
+
+@_operation
+def compress(vector: Any, mask: Any) -> Any:
+    """The lanes where the mask holds, moved to the front in order. The rest are zero."""
+
+    def emit(_: Any, builder: Any, value: Any, chosen: Any) -> Any:
+        return _llvm(builder, "experimental.vector.compress", value.type, value, chosen, ir.Constant(value.type, None))
 
     return vector, emit
 
@@ -306,6 +349,42 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return vector and (vector, emit)
 
 
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """For int32 lanes that each hold two int16: low times low, plus high times high."""
+    lanes = a.type.count
+    a, b = (builder.bitcast(x, ir.VectorType(ir.IntType(16), 2 * lanes)) for x in (a, b))
+    name, width = next(((name, n) for feature, name, n in _PAIR_INSTRUCTIONS if feature in _features), ("", 0))
+    if not 0 < width <= lanes:
+        wide = ir.VectorType(_I32, lanes)
+        low, high = (
+            [builder.sext(_shuffle(builder, x, x, range(k, 2 * lanes, 2)), wide) for x in (a, b)] for k in (0, 1)
+        )
+        return builder.add(builder.mul(*low), builder.mul(*high))
+    kind = ir.FunctionType(ir.VectorType(_I32, width), [ir.VectorType(ir.IntType(16), 2 * width)] * 2)
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
+    parts = [
+        builder.call(function, [_shuffle(builder, x, x, range(first, first + 2 * width)) for x in (a, b)])
+        for first in range(0, 2 * lanes, 2 * width)
+    ]
+    while len(parts) > 1:
+        parts = [_shuffle(builder, x, y, range(2 * x.type.count)) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@_operation
+def dot_add(a: Any, b: Any, c: Any) -> Any:
+    """`fma` for floats. An int32 lane of `a` and `b` holds two int16, and both products are added to `c`."""
+    vector: Any = _common(a, b, c)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        x, y, z = (_spread(context, builder, *pair, vector) for pair in zip(values, (a, b, c), strict=True))
+        if _kind(vector) == 0:
+            return _llvm(builder, "fmuladd", z.type, x, y, z)
+        return builder.add(z, _pair_products(builder, x, y))
+
+    return vector and (vector, emit)
+
+
 def _unary(name: str, vector: Any) -> Any:
     return vector, lambda _, builder, value: _llvm(builder, name, value.type, value)
 
@@ -357,8 +436,8 @@ def _reduction(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
     """Combine halves until one lane is left: the same order on every processor."""
 
     def emit(_: Any, builder: Any, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            low, high = (_shuffle(builder, value, value, range(first, first + half)) for first in (0, half))
+        while (count := value.type.count // 2) > 0:
+            low, high = (_shuffle(builder, value, value, range(first, first + count)) for first in (0, count))
             value = combine(builder, low, high)
         return builder.extract_element(value, _I32(0))
 
@@ -415,3 +494,19 @@ def interleave(even: Any, odd: Any) -> Any:
     """A vector of twice the width whose lanes alternate between the two."""
     order = [k // 2 + k % 2 * even.lanes for k in range(2 * even.lanes)]
     return VectorType(even.dtype, len(order)), lambda _, builder, a, b: _shuffle(builder, a, b, order)
+
+
+@_operation
+def half(vector: Any, which: Any) -> Any:
+    """The first half of the lanes (`which` is 0) or the second (1)."""
+    if not isinstance(which, types.IntegerLiteral):
+        return None
+    order = range(which.literal_value * vector.lanes // 2, (which.literal_value + 1) * vector.lanes // 2)
+    return VectorType(vector.dtype, len(order)), lambda _, builder, value, __: _shuffle(builder, value, value, order)
+
+
+@_operation
+def concatenate(first: Any, second: Any) -> Any:
+    """A vector of twice the width."""
+    order = range(2 * first.lanes)
+    return VectorType(first.dtype, len(order)), lambda _, builder, a, b: _shuffle(builder, a, b, order)
