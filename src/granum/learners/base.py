@@ -31,7 +31,7 @@ from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import MAX_WORDS, check_not_empty, encode, learn_encoding, warn_of_set_aside
 from granum.table.schema import Schema
-from granum.table.source import open_table
+from granum.table.source import Source, open_table
 from granum.table.values import Values
 
 Result = TypeVar("Result")
@@ -48,6 +48,10 @@ class Learner(BaseEstimator):
     _takes_sparse: ClassVar[bool] = True  # whether X may be a sparse matrix
 
     schema_: Schema
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store each parameter as it was given: `self._keep(locals())` is the whole body of an `__init__`."""
+        vars(self).update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
         """Set the fitted attributes. There is at least one row, and every weight is above zero.
@@ -77,8 +81,8 @@ class Learner(BaseEstimator):
         def work(draft: Self) -> None:
             if classes is not None:
                 draft.classes_ = classes
-            rows, target, row_weights = replace(table, kept=None) if table.kept is not None else table, y, weights
-            row_weights = draft._weigh(target, row_weights)
+            rows = table if table.kept is None else replace(table, kept=None)
+            target, row_weights = y, draft._weigh(y, weights)
             if row_weights is not None and not (kept := row_weights > 0).all():
                 rows = replace(table.take(np.flatnonzero(kept)), kept=kept)
                 target, row_weights = None if y is None else y[kept], row_weights[kept]
@@ -95,10 +99,10 @@ class Learner(BaseEstimator):
         """Fit a draft and then take its state in one step, so that a failure or Ctrl-C leaves this one as it was."""
         self._check_parameters()
         draft = object.__new__(type(self))
-        vars(draft).update({name: value for name, value in vars(self).items() if not _is_fitted_attribute(name)})
+        draft.__dict__ = {name: value for name, value in vars(self).items() if not _is_fitted_attribute(name)}
         with thread_limit(getattr(self, "n_jobs", None)):
             work(draft)
-        self.__dict__ = vars(draft)
+        self.__dict__ = draft.__dict__
         return self
 
     def _check_parameters(self) -> None:
@@ -126,7 +130,7 @@ class Learner(BaseEstimator):
         warn_of_set_aside(table.schema)
         self._fit_rows(replace(table, kept=kept) if dropped else table, target, weights)
         if dropped:
-            self._fit_dropped(lambda: encode(source.take(np.flatnonzero(~kept)), table.schema), ~kept)
+            self._fit_dropped(source, np.flatnonzero(~kept))
 
     def _encode_kept(self, labels: Values | None, weights: Array | None, kept: Array) -> tuple[Any, Array | None]:
         if not kept.all():
@@ -143,7 +147,7 @@ class Learner(BaseEstimator):
         self.schema_ = table.schema
         self._fit(table, y, weights)
 
-    def _fit_dropped(self, encode_dropped: Callable[[], EncodedTable], dropped: Array) -> None:
+    def _fit_dropped(self, source: Source, dropped: Array) -> None:
         """A chance to give the rows without weight their part of a result for each row."""
 
     def _open_target(self, y: Any, shape: tuple[int, int]) -> Values | None:
@@ -154,6 +158,11 @@ class Learner(BaseEstimator):
 
     def _weigh(self, y: Any, weights: Array | None) -> Array | None:
         return weights
+
+    def _check_fitted(self) -> None:
+        """Called on a model read from a file. Extend it to check that the parts agree wherever a kernel trusts them."""
+        if "schema_" not in vars(self):
+            raise GranumError(f"The {type(self).__name__} has no schema.")
 
     def _encode(self, X: Any) -> EncodedTable:
         return encode(X, self._schema(), type(self).__name__)
@@ -236,6 +245,11 @@ class Classifier(ClassifierMixin, _Supervised):
     def _predict(self, table: EncodedTable) -> Array:
         return self._predict_proba(table).argmax(axis=1)
 
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        if "classes_" not in vars(self) or self.classes_.ndim != 1 or not len(self.classes_):
+            raise GranumError(f"The {type(self).__name__} has no list of classes.")
+
     def _has_probabilities(self) -> bool:
         return type(self)._predict_proba is not Classifier._predict_proba
 
@@ -259,8 +273,8 @@ class Classifier(ClassifierMixin, _Supervised):
         """The share of labelled rows that are predicted right."""
         predicted, values, weights = self._scored_rows(X, y, sample_weight)
         codes, classes = targets.encode_labels(values)
-        if (classes.dtype.kind == "U") != (self.classes_.dtype.kind == "U"):
-            seen, known = classes.tolist()[0], self.classes_.tolist()[0]
+        seen, known = classes.tolist()[0], self.classes_.tolist()[0]
+        if isinstance(seen, str) != isinstance(known, str):
             raise GranumError(f"y holds labels such as {seen!r}, but the model's are such as {known!r}. Use one type.")
         return float(np.average(predicted == classes[codes], weights=weights))
 
@@ -307,8 +321,8 @@ class Clusterer(ClusterMixin, Learner):
         """The cluster of each row."""
         return self._run(self._predict, X)
 
-    def _fit_dropped(self, encode_dropped: Callable[[], EncodedTable], dropped: Array) -> None:
-        self.labels_[dropped] = self._predict(encode_dropped())
+    def _fit_dropped(self, source: Source, dropped: Array) -> None:
+        self.labels_[dropped] = self._predict(encode(source.take(dropped), self.schema_, quiet=True))
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):

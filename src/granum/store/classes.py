@@ -11,6 +11,7 @@ CLASSES = {
     "CategoryColumn": "table.columns.CategoryColumn",
     "DateColumn": "table.columns.DateColumn",
     "IgnoredColumn": "table.columns.IgnoredColumn",
+    "MatrixView": "table.matrix.MatrixView",
     "NumberColumn": "table.columns.NumberColumn",
     "RandomForestClassifier": "learners.forest.RandomForestClassifier",
     "RandomForestRegressor": "learners.forest.RandomForestRegressor",

@@ -75,7 +75,7 @@ class NumberColumn(Column):
 
     def write(self, values: Values, out: Array) -> Lost:
         if isinstance(values, Numbers):
-            out[:, 0] = self._less_offset(values.values) if self.offset else values.values
+            out[:, 0] = self.less_offset(values.values) if self.offset else values.values
             if values.gaps is not None:
                 np.copyto(out[:, 0], np.nan, where=values.gaps)
             return None
@@ -86,7 +86,7 @@ class NumberColumn(Column):
         failed = np.isnan(numbers)
         return _lost(levels, failed & ~are_gap_markers(strings)) if failed.any() else None
 
-    def _less_offset(self, values: Array) -> Array:
+    def less_offset(self, values: Array) -> Array:
         if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
             return values.astype(np.float64) - float(self.offset)
         high, low = divmod(self.offset, 2**32)  # in halves, so that nothing overflows

@@ -65,7 +65,7 @@ def from_pandas(series: Any) -> Values:
 def from_polars(series: Any) -> Values:
     polars, dtype = sys.modules["polars"], series.dtype
     if dtype.is_float() or dtype.is_decimal() or dtype in (polars.Int128, polars.UInt128):
-        return Numbers((series if dtype == polars.Float32 else series.cast(polars.Float64)).to_numpy())
+        return Numbers((series if dtype.is_float() else series.cast(polars.Float64)).to_numpy())
     if dtype.is_integer() or dtype == polars.Boolean:
         if not series.has_nulls():
             return Numbers(series.to_numpy())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any, TypeVar
@@ -54,8 +55,8 @@ def learn_encoding(data: Any, roles: Roles = None, weights: Any = None, max_word
     return EncodedTable(_assemble(dict(enumerate(values)), schema, source), schema)
 
 
-def encode(data: Any, schema: Schema, owner: str = "Granum") -> EncodedTable:
-    """Encode new rows as `schema` says. `owner` is the model's name, for errors."""
+def encode(data: Any, schema: Schema, owner: str = "Granum", quiet: bool = False) -> EncodedTable:
+    """Encode new rows as `schema` says, and warn of lost values unless `quiet`. Errors call the model `owner`."""
     if type(data) is np.ndarray and data.shape[1:] == (schema.n_columns,) and data.dtype in _FLOATS and schema.is_plain:
         return EncodedTable(_pass_through(data, schema), schema)  # what follows, without its fixed cost
     if isinstance(data, EncodedTable):
@@ -72,10 +73,9 @@ def encode(data: Any, schema: Schema, owner: str = "Granum") -> EncodedTable:
         )
     used = [j for block in schema.layout for j in block]
     values = _each(lambda j: source.column(j if places is None else places[j]), used, source)
-    if schema.sparse:
-        dense = _assemble(dict(zip(used, values, strict=True)), Schema(schema.n_columns, schema.records), source)
-        return EncodedTable(_pass_through(dense.numbers, schema), schema)
-    return EncodedTable(_assemble(dict(zip(used, values, strict=True)), schema, source), schema)
+    dense_schema = replace(schema, sparse=False) if schema.sparse else schema
+    blocks = _assemble(dict(zip(used, values, strict=True)), dense_schema, source, quiet)
+    return EncodedTable(_pass_through(blocks.numbers, schema) if schema.sparse else blocks, schema)
 
 
 def check_not_empty(source: Source) -> None:
@@ -187,7 +187,7 @@ def _fits_float32(column: Column, values: Values) -> bool:
     return isinstance(column, CategoryColumn)
 
 
-def _assemble(values: Mapping[int, Values], schema: Schema, source: Source) -> Blocks:
+def _assemble(values: Mapping[int, Values], schema: Schema, source: Source, quiet: bool = False) -> Blocks:
     columns: Any = schema.columns
     dense, coded, texts = schema.layout
     narrow = all(_fits_float32(columns[j], values[j]) for j in dense)
@@ -198,7 +198,8 @@ def _assemble(values: Mapping[int, Values], schema: Schema, source: Source) -> B
         width = len(columns[j].feature_names())
         targets[j], start = numbers[:, start : start + width], start + width
     lost = _each(lambda j: columns[j].write(values[j], targets[j]), targets, source)
-    _warn_of_lost([(columns[j], found) for j, found in sorted(zip(targets, lost, strict=True)) if found])
+    if not quiet:
+        _warn_of_lost([(columns[j], found) for j, found in sorted(zip(targets, lost, strict=True)) if found])
     words = [columns[j].weigh(values[j]) for j in texts if isinstance(columns[j], TextColumn) and columns[j].words]
     joined = None if not words else words[0] if len(words) == 1 else sparse.hstack(words, format="csr")
     return Blocks(numbers, codes, schema.n_levels, joined)
@@ -209,7 +210,7 @@ def _warn_of_lost(lost: list[tuple[Column, Lost]]) -> None:
         f"{found[0]:,} {'unseen' if isinstance(column, CategoryColumn) else 'unreadable'} in {column.name!r}"
         f" (such as {found[1][:40]!r})"
         for column, found in lost
-        if found and column.note != "always missing"
+        if found
     ]
     if counted:
         warn(f"Some values were treated as missing: {'; '.join(counted)}.")

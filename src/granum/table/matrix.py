@@ -93,6 +93,9 @@ class MatrixView:
             for level, slot in zip(("(missing)", *(schema.levels(feature) or ())), slots.tolist(), strict=True):
                 if slot >= 0:
                     indicators[slot] = f"{features[feature]} = {'(other)' if indicators[slot] else level}"
+        indicators = [
+            name or features[n_numbers + k] for name, k in zip(indicators, self.indicator_features, strict=True)
+        ]
         gaps = [f"{features[feature]} = (missing)" for feature in self.gap_features]
         return [*features[:n_numbers], *gaps, *indicators, *features[len(features) - self.n_sparse :]]
 
@@ -148,7 +151,7 @@ def plan_matrix(blocks: Blocks, schema: Schema, weights: Array | None, standardi
     for k, (codes, n_levels) in enumerate(zip(blocks.codes.T, blocks.n_levels, strict=True)):
         own = _indicators(np.bincount(codes - GAP, weights, n_levels + 1))
         slots.append(np.where(own < 0, -1, own + len(owners)))
-        owners += [k] * (own.max() + 1)
+        owners += [k] * max(1, own.max() + 1)  # a constant keeps its place, as zeros
     return MatrixView(
         standardize and len(anchor) > 0,
         anchor,
@@ -166,11 +169,9 @@ def _indicators(totals: Array) -> Array:
     """The indicator for each of a category's totals of weight, or -1."""
     present = np.flatnonzero(totals > 0)
     slots = np.full(len(totals), -1, np.int64)
-    if len(present) == 1:
-        slots[:] = 0  # a constant keeps its place, and no new value changes it
-    elif len(present) <= MAX_INDICATORS:
+    if 1 < len(present) <= MAX_INDICATORS:
         slots[present] = np.arange(len(present))
-    else:
+    elif len(present) > MAX_INDICATORS:
         commonest = np.sort(np.argsort(-totals, kind="stable")[: MAX_INDICATORS - 1])
         slots[:] = MAX_INDICATORS - 1
         slots[commonest] = np.arange(len(commonest))

@@ -6,7 +6,7 @@ from itertools import compress, filterfalse, islice
 
 import numpy as np
 
-from granum.runtime.errors import GranumError
+from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
 from granum.table import names
 from granum.table.calendar import varying_parts
@@ -21,6 +21,7 @@ from granum.table.columns import (
 )
 from granum.table.date_strings import ORDERS, likely_orders, looks_like_date, read_dates
 from granum.table.spelling import (
+    CLOCK,
     GAP_MARKERS,
     INTEGER,
     LEADING_ZERO,
@@ -60,7 +61,7 @@ def infer_column(
     levels, counts = spelled(original)
     match role or _guess(name, levels, counts, named):
         case "number":
-            return _number(name, _as_numbers(levels), guess=named and role is None), levels
+            return _number(name, _as_numbers(name, levels), guess=named and role is None), levels
         case "identifier":
             return _identifier(name, len(counts), counts.sum()), levels
         case "text":
@@ -87,7 +88,7 @@ def _is_identifier(name: str, n_distinct: int, n_present: int) -> bool:
 
 
 def _number(name: str, numbers: Numbers, guess: bool) -> Column:
-    values = numbers.values
+    values, note = numbers.values, _sameness(numbers)
     if guess and values.dtype.kind != "b" and (names.names_a_code(name) or names.may_name_a_counter(name)):
         present = numbers.present()
         if values.dtype.kind != "f" or (present == np.rint(present)).all():
@@ -97,9 +98,16 @@ def _number(name: str, numbers: Numbers, guess: bool) -> Column:
                 return _identifier(name, n_distinct, len(present))
             if n_distinct > 2 and names.names_a_code(name):
                 note = f"may be a code; if so pass roles={{{name!r}: 'category'}}"
-                return NumberColumn(name, note, integer_offset(present))
-    offset = integer_offset(numbers.present()) if values.dtype.kind in "iu" else 0
-    return NumberColumn(name, _sameness(numbers), offset)
+    if values.dtype.kind not in "iu" or not integer_offset(values):
+        return NumberColumn(name, note)
+    distinct = np.unique(numbers.present())
+    column = NumberColumn(name, note, integer_offset(distinct))
+    if merged := len(distinct) - len(np.unique(column.less_offset(distinct))):
+        warn(
+            f"Column {name!r} holds integers so far apart that {merged:,} cannot be told from their neighbours. If they"
+            f" are codes, pass roles={{{name!r}: 'category'}}."
+        )
+    return column
 
 
 def _sameness(numbers: Numbers) -> str:
@@ -121,8 +129,13 @@ def integer_offset(values: Array) -> int:
     return int(np.partition(values, values.size // 2, axis=None)[values.size // 2])  # a sentinel cannot move the median
 
 
-def _as_numbers(levels: Levels) -> Numbers:
+def _as_numbers(name: str, levels: Levels) -> Numbers:
     numbers = read_numbers(levels.values)
+    if np.isnan(numbers).all() and (levels.codes >= 0).any() and not are_gap_markers(levels.values).all():
+        raise GranumError(
+            f"Column {name!r} has the role 'number' but holds values such as {max(levels.values)!r}. Convert it to"
+            " numbers, or give it the role 'category'."
+        )
     whole = matches(INTEGER.fullmatch, levels.values)
     if (np.abs(numbers) >= EXACT_INTEGERS).any() and (whole | np.isnan(numbers)).all():
         integers = np.zeros(len(whole), np.int64)
@@ -137,6 +150,8 @@ def _nearly_all(readable: Callable[[str], object], levels: Levels, counts: Array
     strays = list(compress(failed, ~are_gap_markers(failed)))
     if len(failed) in (len(counts), 2 * len(GAP_MARKERS)) or len(strays) > _STRAYS:
         return False
+    if len(counts) < _MANY and "none" in map(str.lower, failed):  # as in none, 1, 2: an answer, and not a gap
+        return False
     stray_rows = sum(counts[levels.values.index(stray)] for stray in strays)
     return not strays or (len(counts) >= _MANY and stray_rows <= 0.05 * counts.sum())
 
@@ -147,7 +162,7 @@ def _guess(name: str, levels: Levels, counts: Array, named: bool) -> str:
         return "number"
     if levels.declared:
         return "category"
-    if n_distinct <= 6 and set(map(str.lower, strings)) <= TRUTHS.keys():
+    if all(map(TRUTHS.__contains__, map(str.lower, strings))) or _nearly_all(CLOCK.fullmatch, levels, counts):
         return "number"
     if _nearly_all(NUMBER.fullmatch, levels, counts):
         if not any(map(LEADING_ZERO.fullmatch, strings)):

@@ -21,7 +21,7 @@ def all_finite(numbers: Array) -> bool:
 
 
 def summarize(numbers: Array, weights: Array | None) -> tuple[Array, Array, Array, Array]:
-    """Each column's anchor, its weighted mean less that, its standard deviation, and whether it has gaps.
+    """Each column's anchor, its weighted mean less that, its standard deviation, and whether it mixes gaps and values.
 
     The anchor is the column's first value. Sums are taken about it, so adding a constant to a column changes the
     anchor and nothing else. An infinity makes the mean infinite or NaN.
@@ -42,7 +42,7 @@ def summarize(numbers: Array, weights: Array | None) -> tuple[Array, Array, Arra
             map_partitions(add_up, len(numbers), _rows_per_partition(numbers)) if len(anchor) else [np.zeros((4, 0))]
         )
         weight, first, second, gaps = np.sum(parts, axis=0)
-        weight[weight == 0] = 1
+        gaps[weight == 0], weight[weight == 0] = 0, 1  # a column of nothing but gaps is a constant
         mean = first / weight
         return anchor, mean, np.sqrt(np.maximum(second / weight - mean * mean, 0)), gaps > 0
 

@@ -16,6 +16,7 @@ from granum.table.values import Levels, factorize
 NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
 INTEGER = re.compile(r"[+-]?\d{1,18}|[+-]?[1-8]\d{18}", re.ASCII)  # fits int64
 LEADING_ZERO = re.compile(r"0\d+", re.ASCII)
+CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 # These mean a gap among numbers and dates. Among categories they are levels: NA is Namibia.
@@ -62,12 +63,18 @@ def spelled(levels: Levels) -> tuple[Levels, Array]:
     return merged, np.bincount(places, counts[kept], len(distinct)).astype(np.intp)
 
 
+def _read_other(string: str) -> float:
+    if clock := CLOCK.fullmatch(string):
+        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
+    return TRUTHS.get(string.lower(), np.nan)
+
+
 def read_numbers(strings: Sequence[str], offset: int = 0) -> Array:
-    """Each string's number less `offset`, or NaN. True and false are 1 and 0."""
+    """Each string's number less `offset`, or NaN. True and false are 1 and 0, and a time of day is its seconds."""
     readable = matches(NUMBER.fullmatch, strings)
     numbers = np.full(len(strings), np.nan)
     numbers[readable] = np.fromiter(map(float, compress(strings, readable)), np.float64)
-    numbers[~readable] = [TRUTHS.get(string.lower(), np.nan) for string in compress(strings, ~readable)]
+    numbers[~readable] = list(map(_read_other, compress(strings, ~readable)))
     if offset:
         numbers -= offset
         whole = matches(INTEGER.fullmatch, strings)

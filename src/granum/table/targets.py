@@ -79,7 +79,7 @@ def encode_labels(y: Any) -> tuple[Array, Array]:
     used = levels.counts() > 0
     codes = np.zeros(len(used), np.int32)
     classes, codes[used] = np.unique(_label_array(list(compress(levels.values, used))), return_inverse=True)
-    return codes.take(levels.codes), classes
+    return codes.take(levels.codes), classes if levels.dtype is None else classes.astype(levels.dtype)
 
 
 def _encode_numbers(labels: Array) -> tuple[Array, Array]:
@@ -108,6 +108,8 @@ def _label_array(labels: list[Any]) -> Array:
     if 0 < len(texts) < len(labels):
         other = next(label for label in labels if not isinstance(label, str))
         raise GranumError(f"y mixes text labels such as {texts[0]!r} with others such as {other!r}. Use one type.")
+    if texts:
+        return np.array(texts, object)
     array = np.array(labels)
     if array.dtype == object:
         raise GranumError(f"Unknown label type: y holds {labels[0]!r}. Use strings, integers or booleans.")

@@ -67,6 +67,7 @@ class Levels:
     values: list[Any]  # no nulls; some may be unused
     declared: bool = False  # the container calls it categorical
     ordered: bool = False
+    dtype: np.dtype[Any] | None = None  # of the NumPy array of strings that it came from, if any
 
     def take(self, rows: Array) -> Self:
         return replace(self, codes=self.codes[rows])
@@ -108,6 +109,8 @@ def from_array(array: Array) -> Values:
             return Numbers(array / np.timedelta64(1, "s"))
         case "c":
             raise GranumError("Complex data not supported. Give the real and imaginary parts a column each.")
+        case "U" | "S":
+            return Levels(*factorize(array.tolist()), dtype=array.dtype)
     return from_objects(array.tolist())
 
 
