@@ -1,16 +1,36 @@
 """Classical machine learning for tables as they are."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
+    from granum.auto.model import AutoModel as AutoModel
+    from granum.auto.model import fit as fit
+    from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
+    from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
+    from granum.runtime.errors import GranumError as GranumError
+    from granum.runtime.errors import GranumWarning as GranumWarning
+    from granum.runtime.settings import config as config
+    from granum.sampling.splits import SemiRandomKFold as SemiRandomKFold
+    from granum.sampling.splits import split as split
+    from granum.store.model_file import load as load
+    from granum.store.model_file import save as save
+    from granum.table.reading.reader import read as read
+    from granum.table.schema import Schema as Schema
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that `import granum` and `granum --help` never wait for Numba or scikit-learn.
 _HOMES = {
+    "AutoModel": "auto.model",
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
+    "RandomForestClassifier": "learners.forest",
+    "RandomForestRegressor": "learners.forest",
     "Schema": "table.schema",
     "SemiRandomKFold": "sampling.splits",
     "config": "runtime.settings",
+    "fit": "auto.model",
     "load": "store.model_file",
     "read": "table.reading.reader",
     "save": "store.model_file",
@@ -20,11 +40,15 @@ _HOMES = {
 __all__ = sorted(_HOMES)  # noqa: PLE0605
 
 
-def __getattr__(name: str) -> object:
+def _load(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'granum' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"granum.{_HOMES[name]}"), name)
     return value
+
+
+if not TYPE_CHECKING:  # or a misspelt name would pass for an object
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -53,5 +53,6 @@ def random_fraction(state: Array) -> float:
 
 @inline
 def random_below(state: Array, bound: int) -> int:
-    """A uniform integer in [0, bound)."""
-    return int(random_fraction(state) * bound)
+    """A uniform integer in [0, bound), for a bound up to 2**32."""
+    bits, wide, word = random_bits(state), np.uint64(bound), np.uint64(32)
+    return int(np.int64(((bits >> word) * wide + (np.uint32(bits) * wide >> word)) >> word))

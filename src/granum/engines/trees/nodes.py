@@ -24,7 +24,7 @@ import numpy as np
 from granum.runtime.kernel import Array, inline
 from granum.runtime.vector import count_bits, lowest_bit
 
-NODE = np.dtype([("value", "<f8"), ("child", "<u4"), ("test", "<u4")], align=True)
+NODE = np.dtype([("value", "<f8"), ("child", "<u4"), ("test", "<u4")])
 NUMBER, LEVEL_SET, LEVEL_LIST, LEAF_ROW = range(4)
 MOST_FEATURES = 1 << 29
 
@@ -66,9 +66,10 @@ def set_words(n_levels: int) -> int:
 
 
 @inline
-def add_level(routes: Array, at: int, code: int) -> None:
-    """Mark a level in the set that starts at `at`."""
-    routes[at + (code + 1 >> 6)] |= np.uint64(1) << np.uint64(code + 1 & 63)
+def add_level(routes: Array, at: int, code: int, wanted: int) -> None:
+    """Mark a level in the set that starts at `at`, if `wanted` is 1."""
+    word, bit = np.uint64(at + (code + 1 >> 6)), np.uint64(wanted) << np.uint64(code + 1 & 63)
+    routes[word] |= bit
 
 
 @inline
@@ -99,7 +100,7 @@ def finish_set(routes: Array, at: int, n_levels: int, gap_branch: int) -> tuple[
 
 
 @inline
-def _listed_branch(routes: Array, at: int, code: int) -> Any:
+def listed_branch(routes: Array, at: int, code: int) -> Any:
     first, count = at + 3, np.int64(routes[at])
     while count > 1:
         half = count >> 1
@@ -112,15 +113,11 @@ def _listed_branch(routes: Array, at: int, code: int) -> Any:
 
 @inline
 def branch_taken(node: Node, routes: Array, cell: float) -> Any:
-    """The branch for a number (NaN is a gap) or a category's code (-1 is a gap). `routes` must not be empty.
-
-    Numbers and sets are both worked out and one is kept, because a processor cannot guess which comes next.
-    """
+    """The branch for a number (NaN is a gap) or a category's code (-1 is a gap)."""
     kind, gap_branch = kind_of(node), np.int64(node.test & 1)
+    if kind == NUMBER:
+        return gap_branch if cell != cell else np.int64(cell > node.value)
     if kind == LEVEL_LIST:
-        return _listed_branch(routes, int(node.value), int(cell))
-    is_set = -np.int64(kind == LEVEL_SET)
-    bit = (int(node.value) * 64 + int(cell) + 1) & is_set
-    marked = np.int64(routes[np.uint64(bit >> 6)] >> np.uint64(bit & 63)) & 1
-    by_number = np.int64(cell > node.value) | (np.int64(cell != cell) & gap_branch)
-    return ((marked ^ gap_branch) & is_set) | (by_number & ~is_set)
+        return listed_branch(routes, int(node.value), int(cell))
+    bit = int(node.value) * 64 + int(cell) + 1
+    return (np.int64(routes[bit >> 6]) >> (bit & 63) & 1) ^ gap_branch

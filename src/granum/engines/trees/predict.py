@@ -6,17 +6,33 @@ import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.engines.trees.model import Trees
-from granum.engines.trees.nodes import LEAF_ROW, branch_taken, feature_of, kind_of
+from granum.engines.trees.nodes import LEAF_ROW, LEVEL_LIST, LEVEL_SET, feature_of, kind_of, listed_branch
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array, frozen, inline, kernel
 from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import thread_count
-from granum.runtime.vector import prefetch
+from granum.runtime.vector import (
+    bits,
+    compress,
+    convert,
+    count_bits,
+    every_other,
+    gather,
+    gather_pairs,
+    lane,
+    lane_numbers,
+    load,
+    lowest_bit,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
 
 _IN_FLIGHT = 256  # rows that descend a tree together, so that one's cache miss hides behind the others' steps
-_TILE_CELLS = 1 << 17  # a tile and a tree share the second-level cache
+_TILE_CELLS = 1 << 20  # large, because each tile brings every tree into the cache anew
 _SPARSE_TILE_CELLS = 1 << 22
-_NO_ROUTES = frozen(np.zeros(1, np.uint64))
+_LANES = 8
 _ALL_ROWS = frozen(np.zeros((0, 0), np.uint8))
 
 
@@ -26,11 +42,11 @@ def predict_sums(trees: Trees, blocks: Blocks, skipped: Array = _ALL_ROWS) -> Ar
     `skipped` has a row of bits for each tree, least significant first: the rows that it should leave out.
     """
     sums = np.zeros((blocks.n_rows, trees.n_outputs))
-    model = frozen(trees.nodes), frozen(trees.routes), frozen(trees.leaves), frozen(trees.starts), _NO_ROUTES
+    model = frozen(trees.nodes), frozen(trees.routes), frozen(trees.leaves), frozen(trees.starts)
     skipped = frozen(skipped)
 
     def add_tile(start: int, tile: Array) -> None:
-        scratch = np.empty((2, _IN_FLIGHT), np.uint64)
+        scratch = np.empty((4, _IN_FLIGHT + 2 * _LANES), np.uint32)
         _add_leaves(*model, tile, skipped, start, scratch, sums[start : start + len(tile)])
 
     map_tiles(add_tile, trees, blocks, steps_per_row=10 * trees.n_trees)
@@ -45,11 +61,14 @@ def map_tiles(work: Callable[[int, Array], None], trees: Trees, blocks: Blocks, 
     ):
         raise GranumError("The model's trees do not match its columns: it is damaged.")
     n_rows, n_dense = blocks.n_rows, n_numbers + n_categories
+    width, dtype = max(1, n_dense + n_sparse), blocks.numbers.dtype
+    if (n_sparse and blocks.sparse.dtype == np.float64) or (n_categories and blocks.n_levels.max() > 2**24):
+        dtype = np.dtype(np.float64)
 
     def tile_and_work(start: int, stop: int) -> None:
         numbers = blocks.numbers[start:stop]
-        if n_categories or n_sparse:
-            tile = np.zeros((stop - start, n_dense + n_sparse))
+        if n_categories or n_sparse or not n_numbers:
+            tile = np.zeros((stop - start, width), dtype)
             tile[:, :n_numbers], tile[:, n_numbers:n_dense] = numbers, blocks.codes[start:stop]
             if n_sparse:
                 entries = blocks.sparse[start:stop].tocoo()
@@ -60,7 +79,6 @@ def map_tiles(work: Callable[[int, Array], None], trees: Trees, blocks: Blocks, 
 
     if n_rows == 1:
         return tile_and_work(0, 1)
-    width = max(1, n_dense + n_sparse)
     fits = max(1, _SPARSE_TILE_CELLS // width) if n_sparse else max(64, _TILE_CELLS // width)
     brief, worthwhile = max(1, 50_000_000 // (steps_per_row + 1)), 100_000 // (steps_per_row + width) + 1
     map_partitions(tile_and_work, n_rows, min(fits, brief, max(worthwhile, -(-n_rows // thread_count()))))
@@ -68,21 +86,42 @@ def map_tiles(work: Callable[[int, Array], None], trees: Trees, blocks: Blocks, 
 
 
 @inline
-def _descend(nodes: Array, routes: Array, tile: Array, plain: bool, walkers: Array, count: int, ends: Array) -> None:
-    """Walk `count` rows to their leaves. A walker is row << 32 | node; `ends[row]` gets the leaf."""
+def _descend(nodes: Array, routes: Array, cells: Array, width: int, count: int, scratch: Array) -> None:
+    """Walk the `count` listed rows down a tree, a vector of them a step at a time, and list the leaves they reach."""
+    words, rows, places, ended_rows, ends = nodes.view(np.int64), scratch[0], scratch[1], scratch[2], scratch[3]
+    n_ended = 0
     while count:
-        kept = np.uint64(0)
-        for k in range(count):
-            walker = walkers[k]
-            row, at = walker >> np.uint64(32), walker & np.uint64(0xFFFFFFFF)
-            node = nodes[at]
-            is_split = node.child != 0
-            cell = tile[row, np.uint64(feature_of(node) & -np.int64(is_split))]
-            child = node.child + np.uint64(np.int64(cell > node.value) if plain else branch_taken(node, routes, cell))
-            prefetch(nodes, child)
-            ends[row], walkers[kept] = at, walker - at + child
-            kept += np.uint64(is_split)
-        count = np.int64(kept)  # type: ignore[assignment]
+        kept = 0
+        for first in range(0, count, _LANES):
+            row, place, live = (
+                load(rows, first, _LANES),
+                load(places, first, _LANES),
+                lane_numbers(_LANES) < count - first,
+            )
+            node = gather_pairs(words, places, first)
+            value, links = reinterpret(every_other(node, 0), np.float64), reinterpret(every_other(node, 1), np.uint32)
+            child, test = every_other(links, 0), every_other(links, 1)
+            moves = live & (child != 0)
+            cell = convert(gather(cells, select(moves, row * width + (test >> 3), 0)), np.float64)
+            branch = select(cell != cell, test & 1, convert(cell > value, np.uint32))
+            if len(routes):
+                is_set = moves & (test & 6 == 2 * LEVEL_SET)
+                bit = convert(convert(select(is_set, value * 64 + cell + 1, 0), np.int32), np.uint32)
+                marked = gather(routes.view(np.uint32), bit >> 5) >> (bit & 31)
+                branch = select(is_set, (marked ^ test) & 1, branch)
+                listed = bits(moves & (test & 6 == 2 * LEVEL_LIST))
+                while listed:
+                    k = lowest_bit(listed)
+                    listed &= listed - 1
+                    taken = listed_branch(routes, int(lane(value, k)), int(lane(cell, k)))
+                    branch = select(lane_numbers(_LANES) == k, taken, branch)
+            stops = live ^ moves
+            store(ended_rows, n_ended, compress(row, stops))
+            store(ends, n_ended, compress(place, stops))
+            store(rows, kept, compress(row, moves))
+            store(places, kept, compress(child + branch, moves))
+            n_ended, kept = n_ended + count_bits(bits(stops)), kept + count_bits(bits(moves))
+        count = kept
 
 
 @kernel
@@ -91,41 +130,31 @@ def _add_leaves(
     all_routes: Array,
     all_leaves: Array,
     starts: Array,
-    no_routes: Array,
     tile: Array,
     skipped: Array,
     first_row: int,
     scratch: Array,
     sums: Array,
 ) -> None:
-    walkers, ends = scratch[0], scratch[1]
-    has_gaps = False
-    for i in range(len(tile)):
-        for j in range(tile.shape[1]):
-            has_gaps |= tile[i, j] != tile[i, j]
+    rows, places, ended_rows, ends = scratch[0], scratch[1], scratch[2], scratch[3]
     for tree in range(len(starts) - 1):
         nodes, leaves = all_nodes[starts[tree, 0] :], all_leaves[starts[tree, 2] :]
-        has_routes = starts[tree + 1, 1] > starts[tree, 1]
-        routes = all_routes[starts[tree, 1] :] if has_routes else no_routes
+        routes = all_routes[starts[tree, 1] : starts[tree + 1, 1]]
         for start in range(0, len(tile), _IN_FLIGHT):
-            rows, out, count = tile[start : start + _IN_FLIGHT], sums[start:], 0
-            for i in range(len(rows)):
-                row = first_row + start + i
-                wanted = len(skipped) == 0 or not skipped[tree, row >> 3] >> (row & 7) & 1
-                walkers[np.uint64(count)], ends[i] = i << 32, 0 if wanted else -1
-                count += wanted
-            if nodes[0].child == 0:
-                pass  # a lone leaf reads no cell, and the table may have none
-            elif has_gaps or has_routes:
-                _descend(nodes, routes, rows, False, walkers, count, ends)
-            else:
-                _descend(nodes, routes, rows, True, walkers, count, ends)
-            for i in range(len(rows)):
-                if np.int64(ends[i]) < 0:
-                    continue
-                leaf = nodes[ends[i]]
+            out, count = sums[start:], min(_IN_FLIGHT, len(tile) - start)
+            for first in range(0, count, _LANES):
+                store(rows, first, convert(lane_numbers(_LANES) + first, np.uint32))
+                store(places, first, splat(np.uint32(0), _LANES))
+            if len(skipped):
+                listed, count = count, 0
+                for i in range(listed):
+                    rows[count], row = i, first_row + start + i
+                    count += 1 - (np.int64(skipped[tree, row >> 3]) >> (row & 7) & 1)
+            _descend(nodes, routes, tile[start:], tile.shape[1], count, scratch)
+            for k in range(count):
+                leaf, row = nodes[ends[k]], ended_rows[k]
                 if kind_of(leaf) == LEAF_ROW:
                     for output in range(sums.shape[1]):
-                        out[i, output] += leaves[int(leaf.value), output]
+                        out[row, output] += leaves[int(leaf.value), output]
                 else:
-                    out[i, np.uint64(feature_of(leaf))] += leaf.value
+                    out[row, np.uint64(feature_of(leaf))] += leaf.value

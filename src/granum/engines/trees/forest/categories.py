@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.trees.forest.search import LANES, Tile
+from granum.engines.trees.forest.search import LANES
 from granum.runtime.kernel import Array, inline
-from granum.runtime.seeds import random_fraction
-from granum.runtime.vector import load, store
+from granum.runtime.seeds import scramble
+from granum.runtime.vector import concatenate, interleave, lane, load, splat, store
 
 _RESOLUTION = 1 << 14  # keys over the range of the levels' means
 _FEW_LEVELS = 16  # a feature with no more in the node is still cut when nothing better is tried
@@ -19,75 +19,94 @@ _LAST_RESORT = 1e-6
 
 
 class Levels(NamedTuple):
-    moments: Array  # (rows * 4,) float64: each row's weight, weight * centred target, weight squared, and a spare
+    moments: Array  # (rows * 4,) float64: each row's weight, weight * target, 1 and target
     totals: Array  # ((levels + 1) * 4,) float64: the same by key; zero between uses
     present: Array  # (levels + 2,) uint32: the keys met
-    keys: Array  # (levels + 1,) int32: each one's place in the order
+    keys: Array  # (levels + 1,) uint32: each one's place in the order
 
 
 @inline
-def centre_targets(levels: Levels, node: Tile, pair_ends: Array, of_classes: bool, state: Array) -> float:
-    """Fill `moments` for a node, and return its target's variance."""
-    moments, amounts = levels.moments, node.amounts
-    weight = total = squared_weights = 0.0
-    start = 0
-    for stop in pair_ends:
-        even, odd = (random_fraction(state), random_fraction(state)) if len(pair_ends) > 1 else (0.0, 1.0)
-        for i in range(np.uint64(start), np.uint64(stop)):
-            first, second = amounts[np.uint64(2) * i], amounts[np.uint64(2) * i + np.uint64(1)]
-            own, weighted = first + second * of_classes, first * even + second * odd
-            at = np.int64(i) * 4
-            moments[at], moments[at + 1], moments[at + 2] = own, weighted, own * own
-            weight, total, squared_weights = weight + own, total + weighted, squared_weights + own * own
-        start = stop
-    mean, squares = total / weight, 0.0
-    for i in range(start):
-        centred = moments[4 * i + 1] - mean * moments[4 * i]
-        moments[4 * i + 1] = centred
-        squares += centred * centred / moments[4 * i]
-    return squares / max(weight - squared_weights / weight, 1e-9 * weight)
+def list_moments(
+    levels: Levels, members: Array, amounts: Array, of_classes: bool, salt: np.uint64
+) -> tuple[float, float]:
+    """Fill `moments` for a node. Returns its targets' mean and variance, with every row counted once."""
+    origin, total, squares = 0.0 if of_classes else amounts[1] / amounts[0], 0.0, 0.0
+    value, label = 0.0, np.uint64(2**32)
+    for i in range(len(members)):
+        first, second = amounts[np.uint64(2 * i)], amounts[np.uint64(2 * i + 1)]
+        if not of_classes:
+            weight, value = first, second / first - origin
+        else:
+            weight = first + second
+            if members[i] >> np.uint64(32) != label:
+                label = members[i] >> np.uint64(32)
+                value = np.int32(scramble(salt + label)) * 2.0**-31
+        targets = interleave(splat(1.0, 1), splat(value, 1))
+        store(levels.moments, 4 * i, concatenate(targets * weight, targets))
+        total, squares = total + value, squares + value * value
+    mean = total / len(members)
+    return mean, (squares - total * mean) / (len(members) - 1)
 
 
 @inline
-def order_levels(levels: Levels, keys: Array, lane: int, count: int, variance: float) -> float:
-    """Replace a lane's codes by keys in the order of the levels' means, and return the share of its gain to trust.
-
-    Ordering levels by the target finds a gain in pure noise, the more the more levels there are. So the spread between
-    levels that chance would give is taken off, as in an analysis of variance, with a margin when they are many.
-    """
+def _add_up(levels: Levels, column: Array, count: int, n_levels: int) -> int:
+    """Sum the moments by level, list the levels present, and return how many they are."""
     totals, present, n_present = levels.totals, levels.present, np.uint64(0)
-    column = keys[lane:].view(np.uint32)
-    for i in range(count):
-        key = column[np.uint64(i * LANES)]
-        present[n_present] = key
-        n_present += np.uint64(totals[np.uint64(4) * key] == 0)
-        store(totals, 4 * key, load(totals, 4 * key, 4) + load(levels.moments, 4 * i, 4))
-    met = present[: np.int64(n_present)]
-    lowest, highest, between, chance = np.inf, -np.inf, 0.0, 0.0
-    for key in met:
-        at = np.uint64(4) * key
-        inverse = 1 / totals[at]
-        mean = totals[at + np.uint64(1)] * inverse
-        lowest, highest = min(lowest, mean), max(highest, mean)
-        between += mean * totals[at + np.uint64(1)]
-        chance += totals[at + np.uint64(2)] * inverse
-        totals[at + np.uint64(3)] = mean
-    freedom = max(len(met) - 2, 0)  # one cut between two levels is no freer than a cut of a number
-    chance *= variance / len(met) * (freedom + 2 * max(np.sqrt(2.0 * freedom) - 4, 0.0))
-    trust = 1 - chance / between if between > chance else 0.0
-    if len(met) <= _FEW_LEVELS:
-        trust = max(trust, _LAST_RESORT)
-    scale = _RESOLUTION / (highest - lowest)
-    reordered = trust > 0 and len(met) > 2 and scale < np.inf
-    for key in met:
-        at = np.uint64(4) * key
-        if reordered:
-            levels.keys[key] = 1 + int((totals[at + np.uint64(3)] - lowest) * scale) if key else 0
-        store(totals, at, load(totals, at, 4) * 0)
-    if reordered:
+    if count < n_levels:
+        for i in range(count):
+            key = column[np.uint64(i * LANES)]
+            before = load(totals, 4 * key, 4)
+            present[n_present] = key
+            n_present += np.uint64(lane(before, 0) == 0)
+            store(totals, 4 * key, before + load(levels.moments, 4 * i, 4))
+    else:
+        for i in range(count):
+            key = column[np.uint64(i * LANES)]
+            store(totals, 4 * key, load(totals, 4 * key, 4) + load(levels.moments, 4 * i, 4))
+        for level in range(n_levels + 1):
+            present[n_present] = level
+            n_present += np.uint64(totals[np.uint64(4 * level)] != 0)
+    return np.int64(n_present)  # type: ignore[return-value]
+
+
+@inline
+def _trust(totals: Array, present: Array, mean: float, variance: float) -> float:
+    """The share of the spread between levels that chance does not explain, as in an analysis of variance.
+
+    Ordering levels by the target finds a gain in pure noise, the more the more levels there are. One cut between two
+    levels is no freer than a cut of a number; for many levels, chance gets a margin of two standard deviations.
+    """
+    between = 0.0
+    for key in present:
+        sums = load(totals, 4 * key, 4)
+        excess = lane(sums, 3) - mean * lane(sums, 2)
+        between += excess * excess / lane(sums, 2)
+    freedom = len(present) - 2
+    chance = variance * (freedom + 2 * max(np.sqrt(2.0 * freedom) - 4, 0.0))
+    return 1 - chance / between if between > chance > 0 else 0.0
+
+
+@inline
+def order_levels(levels: Levels, keys: Array, count: int, n_levels: int, mean: float, variance: float) -> float:
+    """Replace the codes in the first lane of `keys` by their levels' order. Returns the share of its gain to trust."""
+    totals, column = levels.totals, keys.view(np.uint32)
+    present = levels.present[: _add_up(levels, column, count, n_levels)]
+    trust = _trust(totals, present, mean, variance) if len(present) > 2 else 1.0
+    if trust > 0 and len(present) > 2:
+        lowest, highest = np.inf, -np.inf
+        for key in present:
+            at = np.uint64(4) * key
+            totals[at] = level_mean = totals[at + np.uint64(1)] / totals[at]
+            lowest, highest = min(lowest, level_mean), max(highest, level_mean)
+        scale = _RESOLUTION / max(highest - lowest, 1e-300)
+        for key in present:
+            levels.keys[key] = 1 + int((totals[np.uint64(4) * key] - lowest) * scale)
+        levels.keys[0] = 0
         for i in range(count):
             column[np.uint64(i * LANES)] = levels.keys[column[np.uint64(i * LANES)]]
-    elif trust == 0:
+    elif len(present) > _FEW_LEVELS:
         for i in range(count):
             column[np.uint64(i * LANES)] = 0
-    return trust
+    for key in present:
+        store(totals, 4 * key, splat(0.0, 4))
+    return max(trust, _LAST_RESORT)

@@ -11,11 +11,12 @@ from granum.engines.trees.forest.categories import Levels
 from granum.engines.trees.forest.gather import Entries
 from granum.engines.trees.forest.grow import Limits, Sample, Sapling, grow
 from granum.engines.trees.forest.keys import Keys
+from granum.engines.trees.forest.refine import WIDE
 from granum.engines.trees.forest.search import BATCH, LANES, MOST_SLOTS, SLOT, Search, Tile
 from granum.engines.trees.forest.split import Draw
 from granum.engines.trees.impurity import VARIANCE
 from granum.engines.trees.model import Trees
-from granum.engines.trees.nodes import NODE, set_words
+from granum.engines.trees.nodes import NODE, feature_of, set_words, threshold_between
 from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.progress import Progress
@@ -113,23 +114,24 @@ class _Grower:
     def __init__(self, keys: Keys, rows: _Rows, n_classes: int, n_features: int, settings: ForestSettings) -> None:
         self._keys, self._rows, self._settings = keys, rows, settings
         n_rows, n_pairs = len(rows.members), max(1, -(-n_classes // 2))
-        n_keys, listed = int(keys.dense.n_levels.max(initial=0)) + 1, n_rows + 2 * n_pairs
+        n_keys, listed = int(keys.dense.n_levels.max(initial=0)) + 1, n_rows + 2 * n_pairs + WIDE
         self._counts = np.zeros(n_rows, np.uint32)
         self._sample = Sample(
             np.empty(2 * n_rows + 1, np.uint64),
-            aligned_zeros(4 * n_rows + 2, np.float64),
+            aligned_zeros(2 * (2 * n_rows + WIDE), np.float64),
             rows.targets,
             rows.sizes,
             np.empty(n_pairs, np.int64),
-            np.empty(n_rows, np.int32),
+            aligned_zeros(n_rows + WIDE, np.int32),
         )
         self._tree = Sapling(
             np.empty(2 * n_rows, NODE),
             np.empty(2 * n_rows, np.float32),
             np.zeros(4 * set_words(n_keys) + 1024, np.uint64),
             np.zeros((16, n_classes if n_classes > 2 else 1)),
-            np.zeros(4, np.int64),
+            np.zeros(5, np.int64),
             np.empty((n_rows + 1, 4), np.int64),
+            np.empty((n_rows, 3), np.uint32),
             np.zeros(n_features),
         )
         self._draws = (
@@ -139,7 +141,7 @@ class _Grower:
         search = Search(
             settings.criterion,
             float(settings.min_leaf),
-            aligned_zeros((n_pairs + 1) * (MOST_SLOTS + 2) * SLOT, np.float64),
+            aligned_zeros(2 * (n_pairs + 2) * (MOST_SLOTS + 2) * SLOT, np.float64),
             aligned_zeros(BATCH * LANES, np.int32),
             aligned_zeros(LANES, np.float64),
         )
@@ -149,7 +151,7 @@ class _Grower:
             aligned_zeros(4 * n_rows, np.float64),
             aligned_zeros(4 * n_keys, np.float64),
             np.empty(n_keys + 1, np.uint32),
-            np.empty(n_keys, np.int32),
+            np.empty(n_keys, np.uint32),
         )
         entries = Entries(
             *np.zeros((3, n_rows), np.uint32), np.empty((n_rows, 2), np.int32), *np.empty((2, n_pairs, 3))
@@ -178,15 +180,15 @@ class _Grower:
         min_split = float(max(settings.min_split, 2 * settings.min_leaf))
         limits = Limits(settings.max_depth, min_split, settings.min_impurity_decrease * rows.gain_unit * weight)
         while True:
-            grow(keys.dense, keys.sparse, keys.cells, sample, tree, limits, *self._draws, *self._scratch, state)
-            n_nodes, n_routes, n_leaves, n_waiting = tree.used.tolist()
+            grow(keys.dense, keys.sparse, sample, tree, limits, *self._draws, *self._scratch, state)
+            n_nodes, n_routes, n_leaves, n_waiting, n_beside = tree.used.tolist()
             if not n_waiting:
                 break
             checkpoint()
             self._tree = tree = tree._replace(
                 routes=_with_room(tree.routes, n_routes), leaves=_with_room(tree.leaves, n_leaves)
             )
-        _sum_weights(tree.nodes, tree.weights, n_nodes)
+        _finish(tree.nodes[:n_nodes], tree.weights, tree.beside[:n_beside], *keys.cells)
         features = np.flatnonzero(tree.gains)
         gains = tree.gains[features]
         parts = (
@@ -232,14 +234,24 @@ def _plant(
         weight += first + second * of_classes
     for row in range(len(counts) if len(bag) else 0):
         bag[row >> 3] |= (counts[row] > 0) << (row & 7)
-    used[0], used[1], used[2], used[3] = 1, 0, 0, 1
+    used[0], used[1], used[2], used[3], used[4] = 1, 0, 0, 1, 0
     waiting[0, 0], waiting[0, 1], waiting[0, 2], waiting[0, 3] = 0, 0, count, 0
     return weight
 
 
 @kernel
-def _sum_weights(nodes: Array, weights: Array, n_nodes: int) -> None:
-    for at in range(n_nodes - 1, -1, -1):
-        child = nodes[at].child
-        total = weights[child] + weights[child + np.uint32(1)]
+def _finish(
+    nodes: Array, weights: Array, beside: Array, single: Array, double: Array, row_step: int, column_step: int
+) -> None:
+    """Sum the weights up the tree, and read the thresholds: in one loop their cache misses overlap."""
+    for at in range(len(nodes) - 1, -1, -1):
+        child = np.uint64(nodes[at].child)
+        total = weights[child] + weights[child + np.uint64(1)]
         weights[at] = total if child else weights[at]
+    for k in range(len(beside)):
+        node = nodes[beside[k, 0]]
+        below = np.uint64(beside[k, 1] * row_step + feature_of(node) * column_step)
+        above = np.uint64(beside[k, 2] * row_step + feature_of(node) * column_step)
+        low = np.float64(single[below]) if len(single) else double[below]
+        high = np.float64(single[above]) if len(single) else double[above]
+        node.value = threshold_between(low, high)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.trees.forest.keys import Cells, DenseKeys, SparseKeys
+from granum.engines.trees.forest.keys import DenseKeys, SparseKeys
 from granum.engines.trees.forest.search import LANES, Tile
 from granum.runtime.kernel import Array, inline
 from granum.runtime.vector import (
+    concatenate,
     gather,
     gather_words,
     greatest,
+    half,
     lane_numbers,
     least,
     load,
@@ -24,6 +26,7 @@ from granum.runtime.vector import (
 )
 
 _AHEAD = 24  # rows between a prefetch and its use
+_CACHED_BYTES = 1 << 18  # a smaller node's rows are still in cache from its parent
 
 
 class Entries(NamedTuple):
@@ -48,24 +51,26 @@ def gather_dense(dense: DenseKeys, features: Array, n_lanes: int, members: Array
     chosen = select(used, load(features, 0, LANES), features[0])
     offsets, masks = gather(dense.offsets, chosen), select(used, gather(dense.masks, chosen), 0)
     first, last = least(offsets), greatest(offsets)
-    for i in range(len(members)):
-        if i + _AHEAD < len(members):
-            ahead = row_of(members[np.uint64(i + _AHEAD)]) * dense.row_size
-            prefetch(dense.octets, ahead + first)
-            prefetch(dense.octets, ahead + last)
-        store(keys, i * LANES, gather_words(dense.octets, row_of(members[i]) * dense.row_size, offsets) & masks)
+    octets, row_size = dense.octets, dense.row_size
+    if len(members) * max(row_size, 64) > _CACHED_BYTES:
+        for i in range(len(members)):
+            ahead = row_of(members[np.uint64(min(i + _AHEAD, len(members) - 1))]) * row_size
+            prefetch(octets, ahead + first)
+            prefetch(octets, ahead + last)
+            store(keys, i * LANES, gather_words(octets, row_of(members[i]) * row_size, offsets) & masks)
+    elif n_lanes <= 4:
+        for i in range(len(members)):
+            four = gather_words(octets, row_of(members[i]) * row_size, half(offsets, 0)) & half(masks, 0)
+            store(keys, i * LANES, concatenate(four, four * 0))
+    else:
+        for i in range(len(members)):
+            store(keys, i * LANES, gather_words(octets, row_of(members[i]) * row_size, offsets) & masks)
 
 
 @inline
 def dense_key(dense: DenseKeys, row: int, feature: int) -> int:
     at = row * dense.row_size + dense.offsets[feature]
     return np.int64(least(gather_words(dense.octets, at, lane_numbers(1))) & dense.masks[feature])  # type: ignore[return-value]
-
-
-@inline
-def dense_cell(cells: Cells, row: int, feature: int) -> float:
-    at = row * cells.row_step + feature * cells.column_step
-    return np.float64(cells.single[at]) if len(cells.single) else cells.double[at]
 
 
 @inline
@@ -119,9 +124,9 @@ def list_entries(entries: Entries, n_found: int, lane: int, zero: int, tile: Til
 
 
 @inline
-def close_listing(entries: Entries, node: Tile, n_pairs: int, zero: int, tile: Tile, count: int) -> int:
+def close_listing(entries: Entries, node: Tile, pair_ends: Array, zero: int, tile: Tile, count: int) -> int:
     """Give the listed rows their amounts, and add the rest as one summed row a histogram, so that zeros cost nothing."""
-    rest = entries.rest
+    rest, n_pairs = entries.rest, len(pair_ends)
     for pair in range(n_pairs):
         for k in range(3):
             rest[pair, k] = entries.totals[pair, k]
@@ -132,7 +137,7 @@ def close_listing(entries: Entries, node: Tile, n_pairs: int, zero: int, tile: T
         store(rest, 3 * pair, load(rest, 3 * pair, 2) - amounts)
         tile.pairs[at], tile.sizes[at] = pair, node.sizes[i]
         rest[pair, 2] -= node.sizes[i]
-    if 2 * count == len(node.amounts):
+    if count == pair_ends[n_pairs - 1]:
         return count
     for pair in range(n_pairs):
         store(tile.keys, (count + pair) * LANES, splat(np.int32(zero), LANES))

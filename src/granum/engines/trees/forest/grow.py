@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.trees.forest.categories import Levels
-from granum.engines.trees.forest.gather import Entries, dense_cell, dense_key, row_of
-from granum.engines.trees.forest.keys import Cells, DenseKeys, SparseKeys
-from granum.engines.trees.forest.refine import NO_KEY, goes_right, neighbours, refine
+from granum.engines.trees.forest.gather import Entries, dense_key, row_of
+from granum.engines.trees.forest.keys import DenseKeys, SparseKeys
+from granum.engines.trees.forest.refine import NO_KEY, WIDE, refine
 from granum.engines.trees.forest.search import Cut, Search, Tile
 from granum.engines.trees.forest.split import Draw, best_dense, best_sparse
-from granum.engines.trees.impurity import VARIANCE
 from granum.engines.trees.nodes import (
     LEAF_ROW,
     NUMBER,
@@ -51,8 +50,9 @@ class Sapling(NamedTuple):
     weights: Array
     routes: Array  # zero beyond what is used
     leaves: Array
-    used: Array  # (4,) int64: nodes, routes, leaves, and entries of `waiting`
+    used: Array  # (5,) int64: nodes, routes, leaves, and entries of `waiting` and `beside`
     waiting: Array  # (entries, 4) int64: node, start, stop and depth
+    beside: Array  # (entries, 3) uint32: a node whose threshold is still to be read, and a row on each side of it
     gains: Array  # (features,) float64
 
 
@@ -103,11 +103,8 @@ def _write_leaf(tree: Sapling, at: int, members: Array, amounts: Array, targets:
 
 
 @inline
-def _count_right(column: Array, cut: Cut) -> int:
-    count = np.int32(0)
-    for key in column:
-        count = np.int32(count + goes_right(key, np.int32(cut.key), cut.gap_branch))
-    return np.int64(count)  # type: ignore[return-value]
+def _goes_right(key: int, cut: Cut) -> bool:
+    return np.uint32(key - cut.gap_branch) > np.uint32(cut.key - cut.gap_branch)  # a gap's 0 wraps to the top
 
 
 @inline
@@ -115,7 +112,7 @@ def _partition(sample: Sample, start: int, column: Array, cut: Cut, left: int, r
     """Copy a node's rows to where its children start, keeping their order, with no branch."""
     members, amounts = sample.members, sample.amounts
     for i in range(len(column)):
-        is_right = np.int64(goes_right(column[i], cut.key, cut.gap_branch))
+        is_right = np.int64(_goes_right(column[i], cut))
         to = left + ((right - left) & -is_right)
         members[np.uint64(to)] = members[np.uint64(start + i)]
         store(amounts, 2 * to, load(amounts, 2 * (start + i), 2))
@@ -123,45 +120,16 @@ def _partition(sample: Sample, start: int, column: Array, cut: Cut, left: int, r
 
 
 @inline
-def _row_with(column: Array, key: int, members: Array) -> int:
-    at = np.int32(0)
-    for i in range(len(column)):
-        at = max(at, np.int32(i) if column[i] == np.int32(key) else np.int32(0))
-    return row_of(members[at])
-
-
-@inline
-def _write_split(
-    tree: Sapling,
-    node: Node,
-    feature: int,
-    cut: Cut,
-    gap_branch: int,
-    members: Array,
-    column: Array,
-    dense: DenseKeys,
-    sparse: SparseKeys,
-    cells: Cells,
+def _write_set(
+    tree: Sapling, node: Node, dense: DenseKeys, feature: int, members: Array, column: Array, cut: Cut, gap_branch: int
 ) -> None:
-    kind, value = NUMBER, np.inf
-    is_dense = feature < len(dense.n_levels)
-    if is_dense and dense.n_levels[feature]:
-        at = tree.used[1]
-        for i in range(len(members)):
-            marked = goes_right(column[i], cut.key, cut.gap_branch) != gap_branch
-            add_level(tree.routes, at, dense_key(dense, row_of(members[i]), feature) - 1 if marked else -1)
-        tree.routes[at] &= ~np.uint64(1)
-        kind, words = finish_set(tree.routes, at, dense.n_levels[feature], gap_branch)
-        value, tree.used[1] = at, at + words
-    elif cut.key < NO_KEY:
-        below, above = neighbours(column, cut.key)
-        if is_dense:
-            low = dense_cell(cells, _row_with(column, below, members), feature)
-            high = dense_cell(cells, _row_with(column, above, members), feature)
-        else:
-            low, high = sparse.values[below], sparse.values[above]
-        value = threshold_between(low, high)
-    write_node(node, kind, feature, value, tree.used[0], gap_branch)
+    at = tree.used[1]
+    for i in range(len(members)):
+        key = dense_key(dense, row_of(members[i]), feature)
+        add_level(tree.routes, at, key - 1, np.int64(_goes_right(column[i], cut)) ^ gap_branch)
+    kind, words = finish_set(tree.routes, at, dense.n_levels[feature], gap_branch)
+    write_node(node, kind, feature, np.float64(at), tree.used[0], gap_branch)
+    tree.used[1] += words
 
 
 @inline
@@ -175,7 +143,6 @@ def _wait(tree: Sapling, node: int, start: int, stop: int, depth: int) -> None:
 def grow(
     dense: DenseKeys,
     sparse: SparseKeys,
-    cells: Cells,
     sample: Sample,
     tree: Sapling,
     limits: Limits,
@@ -189,7 +156,7 @@ def grow(
     state: Array,
 ) -> None:
     """Split waiting nodes until none is left, `routes` or `leaves` needs more room, or it is time for a pause."""
-    half, work = len(sample.column), 0
+    half, work = len(sample.column) - WIDE, 0
     spare_routes = len(tree.routes) - 2 * set_words(len(levels.keys))
     while (
         tree.used[3]
@@ -216,7 +183,7 @@ def grow(
             continue
 
         work += (len(members) + 32) * (dense_draw.wanted + sparse_draw.wanted // 8 + 2)
-        node = Tile(tile.keys, amounts, tile.pairs, tile.sizes)
+        node = Tile(tile.keys, sample.amounts[2 * start :], tile.pairs, tile.sizes)
         pair_ends = sample.pair_ends[: _number_pairs(members, tile.pairs, sample.pair_ends)]
         feature, cut = best_dense(dense, dense_draw, members, node, pair_ends, search, levels, state, column)
         if sparse_draw.wanted:
@@ -224,22 +191,29 @@ def grow(
                 sparse, sparse_draw, members, node, pair_ends, search, entries, window, state, column, cut
             )
             feature = len(dense.n_levels) + other if other >= 0 else feature
-        n_right = n_gaps = 0
-        if cut.gain >= 0:
-            known = np.int32(0)
-            for key in column:
-                known = np.int32(known + (key > 0))
-            n_gaps = len(column) - known
-            cut = refine(node, column, pair_ends, window, search, cut)
-            n_right = _count_right(column, cut)
+        if cut.gain < 0:
+            _write_leaf(tree, at, members, amounts, sample.targets)
+            continue
+        cut, near = refine(node, sample.column, pair_ends, window, search, cut)
+        n_right = near.n_above + near.n_gaps * cut.gap_branch
         if not 0 < n_right < len(members) or cut.gain < limits.min_gain:
             _write_leaf(tree, at, members, amounts, sample.targets)
             continue
 
-        gap_branch = cut.gap_branch if n_gaps else np.int64(2 * n_right > len(members))
-        if n_gaps == (n_right if cut.gap_branch else len(members) - n_right):  # the gaps against all known values
-            cut, gap_branch, n_right = Cut(cut.gain, 0, NO_KEY, 1, 1), 1, n_gaps
-        _write_split(tree, tree.nodes[at], feature, cut, gap_branch, members, column, dense, sparse, cells)
+        gaps_alone = near.below == 0 or near.above == NO_KEY
+        if gaps_alone:
+            cut, n_right = Cut(cut.gain, 0, NO_KEY, 1, 1), near.n_gaps
+        gap_branch = cut.gap_branch if near.n_gaps else np.int64(2 * n_right > len(members))
+        if feature < len(dense.n_levels) and dense.n_levels[feature]:
+            _write_set(tree, tree.nodes[at], dense, feature, members, column, cut, gap_branch)
+        else:
+            write_node(tree.nodes[at], NUMBER, feature, np.inf, tree.used[0], gap_branch)
+            if not gaps_alone and feature >= len(dense.n_levels):
+                tree.nodes[at].value = threshold_between(sparse.values[near.below], sparse.values[near.above])
+            elif not gaps_alone:
+                beside = tree.beside[tree.used[4]]
+                beside[0], beside[1], beside[2] = at, row_of(members[near.below_at]), row_of(members[near.above_at])
+                tree.used[4] += 1
         tree.gains[feature] += cut.gain
         left = start + half if start < half else start - half
         right = left + len(members) - n_right

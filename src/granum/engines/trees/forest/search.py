@@ -13,10 +13,12 @@ from granum.runtime.kernel import Array, inline, subroutine
 from granum.runtime.vector import (
     Vector,
     bits,
+    concatenate,
     convert,
     every_other,
     fma,
     greatest,
+    half,
     lane,
     lane_numbers,
     load,
@@ -46,7 +48,7 @@ class Tile(NamedTuple):
 class Search(NamedTuple):
     criterion: int
     min_leaf: float
-    histograms: Array  # ((pairs + 1) * (MOST_SLOTS + 1) * SLOT,) float64; the last one counts sizes
+    histograms: Array  # (2 * (pairs + 2) * (MOST_SLOTS + 2) * SLOT,) float64: the pairs', one of sizes, and spare room
     places: Array  # (BATCH * LANES,) int32
     trust: Array  # (LANES,) float64: the share of each lane's gain that counts
 
@@ -69,21 +71,41 @@ def _slot_bits(count: int, n_pairs: int) -> int:
 
 
 @inline
-def _add_rows(tile: Tile, search: Search, first: int, count: int, n_lanes: int, n_pairs: int, stride: int) -> None:
-    histograms, places = search.histograms, search.places.view(np.uint32)
-    pairs, step = tile.pairs[first:], stride if n_pairs > 1 else 0
+def _add_rows(amounts: Array, places: Array, count: int, n_lanes: int, histograms: Array) -> None:
+    """`n_lanes` is a constant, so that the inner loop unrolls."""
     for i in range(count):
-        amount, start = load(tile.amounts, 2 * (first + i), 2), pairs[i] * step
-        for k in range(LANES):
-            if k == n_lanes:
-                break
-            at = start + places[np.uint64(i * LANES + k)]
+        amount = load(amounts, 2 * i, 2)
+        for k in range(n_lanes):
+            at = places[np.uint64(i * LANES + k)]
             store(histograms, at, load(histograms, at, 2) + amount)
+
+
+@inline
+def _fill(tile: Tile, search: Search, first: int, count: int, n_lanes: int, n_pairs: int, stride: int) -> None:
+    """Add a batch of rows at their `places`."""
+    histograms, places = search.histograms, search.places.view(np.uint32)
     if search.min_leaf > 1:
         sizes, counted = tile.sizes[first:], histograms[n_pairs * stride :]
         for i in range(count):
             for k in range(n_lanes):
                 counted[places[np.uint64(i * LANES + k)]] += sizes[i]
+    if n_pairs > 1:
+        pairs = tile.pairs[first:]
+        for i in range(count):
+            store(places, i * LANES, load(places, i * LANES, LANES) + pairs[i] * stride)
+    amounts = tile.amounts[2 * first :]
+    if n_lanes <= 4:
+        _add_rows(amounts, places, count, 4, histograms)
+    elif n_lanes <= 6:
+        _add_rows(amounts, places, count, 6, histograms)
+    else:
+        _add_rows(amounts, places, count, LANES, histograms)
+
+
+@inline
+def _twice(vector: Vector) -> Vector:
+    """The lanes repeated, to work on two rows of keys at once."""
+    return concatenate(vector, vector)
 
 
 @inline
@@ -142,16 +164,18 @@ def _gains(search: Search, n_pairs: int, last: int, slot: int, gap_branch: int) 
 def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int) -> Cut:
     """Search the first `count` rows and `n_lanes` lanes of the tile, whose other lanes must be constant."""
     keys, histograms, places = tile.keys, search.histograms, search.places
-    lowest, highest = splat(np.uint32(0xFFFFFFFF), LANES), splat(np.int32(0), LANES)
-    has_gaps = highest != 0
-    for i in range(count):
-        key = load(keys, i * LANES, LANES)
-        lowest, highest = minimum(reinterpret(key - 1, np.uint32), lowest), maximum(key, highest)
-        has_gaps |= key == 0
-    floor = reinterpret(lowest, np.int32)  # one below the lowest known key
+    store(keys, count * LANES, load(keys, 0, LANES))  # an odd number of rows is made even
+    known = splat(np.uint32(0xFFFFFFFF), SLOT)
+    low = high = load(keys, 0, SLOT)
+    for at in range(0, count * LANES, SLOT):
+        two = load(keys, at, SLOT)
+        known, low, high = minimum(reinterpret(two - 1, np.uint32), known), minimum(two, low), maximum(two, high)
+    floor = reinterpret(minimum(half(known, 0), half(known, 1)), np.int32)  # one below the lowest known key
+    highest = maximum(half(high, 0), half(high, 1))
     spread = maximum(highest - floor - 1, 0)
-    has_gaps &= highest > 0
-    if not bits((spread > 0) | has_gaps):
+    has_gaps = (minimum(half(low, 0), half(low, 1)) == 0) & (highest > 0)
+    varies = (spread > 0) | has_gaps
+    if not bits(varies):
         return Cut(-1.0, 0, 0, 1, 0)
 
     by_comparison = count <= FEW_ROWS and greatest(spread) >= count
@@ -163,15 +187,19 @@ def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int)
         store(histograms, at, splat(0.0, SLOT))
     for first in range(0, count, BATCH):
         rows = min(BATCH, count - first)
-        for i in range(rows):
-            key = load(keys, (first + i) * LANES, LANES)
-            slots = (key - floor - 1) >> shift
+        for at in range(0, rows * LANES, SLOT):
+            two = load(keys, first * LANES + at, SLOT)
             if by_comparison:
-                slots = splat(np.int32(0), LANES)
+                slots = splat(np.int32(0), SLOT)
                 for other in range(count):
-                    slots += convert(load(keys, other * LANES, LANES) < key, np.int32)
-            store(places, i * LANES, select(key > 0, slots + 1, 0) * SLOT + lane_numbers(LANES) * 2)
-        _add_rows(tile, search, first, rows, n_lanes, n_pairs, stride)
+                    slots = select(_twice(load(keys, other * LANES, LANES)) < two, slots + 1, slots)
+            else:
+                slots = (two - _twice(floor + 1)) >> _twice(shift)
+            place = select(two > 0, slots + 1, 0) * SLOT + _twice(lane_numbers(LANES) * 2)
+            # A constant lane would add to one place over and over, and each add would wait for the last.
+            aside = lane_numbers(SLOT) * 2 + (n_histograms * stride + (at & SLOT) * 2)
+            store(places, at, select(_twice(varies), place, aside))
+        _fill(tile, search, first, rows, n_lanes, n_pairs, stride)
     for start in range(0, n_histograms * stride, stride):
         running = load(histograms, start, SLOT)
         for at in range(start + SLOT, start + stride, SLOT):
@@ -192,7 +220,9 @@ def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int)
     if by_comparison:
         cut = splat(np.int32(0), LANES)
         for i in range(count):
-            is_left = load(places, i * LANES, LANES) < (slot + 1) * SLOT
+            is_left = (
+                load(places, i * LANES, LANES) - (tile.pairs[i] * stride if n_pairs > 1 else 0) < (slot + 1) * SLOT
+            )
             cut = maximum(select(is_left, load(keys, i * LANES, LANES), 0), cut)
         return Cut(gain, winner, np.int64(lane(cut, winner)), 1, gap_branch)
     width = 1 << np.int64(lane(shift, winner))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.trees.forest.categories import Levels, centre_targets, order_levels
+from granum.engines.trees.forest.categories import Levels, list_moments, order_levels
 from granum.engines.trees.forest.gather import (
     Entries,
     close_listing,
@@ -17,7 +17,7 @@ from granum.engines.trees.forest.keys import DenseKeys, SparseKeys
 from granum.engines.trees.forest.search import LANES, Cut, Search, Tile, best_cut
 from granum.engines.trees.impurity import VARIANCE
 from granum.runtime.kernel import Array, inline
-from granum.runtime.seeds import random_below
+from granum.runtime.seeds import random_below, random_bits
 from granum.runtime.vector import splat, store
 
 
@@ -48,7 +48,8 @@ def best_dense(
     column: Array,
 ) -> tuple[int, Cut]:
     """The best feature and its cut. Its keys are left in `column`."""
-    best, chosen, variance = Cut(-1.0, 0, 0, 1, 0), -1, -1.0
+    best, chosen = Cut(-1.0, 0, 0, 1, 0), -1
+    listed, mean, variance = False, 0.0, 0.0
     drawn, available, count = 0, len(draw.features) - LANES, len(members)
     while drawn < available:
         # Any cut parts two rows as well as any other.
@@ -62,10 +63,12 @@ def best_dense(
         gather_dense(dense, features, n_lanes, members, node.keys)
         store(search.trust, 0, splat(1.0, LANES))
         for lane in range(n_lanes if count > 2 else 0):
-            if dense.n_levels[np.uint64(features[lane])] > 1:
-                if variance < 0:
-                    variance = centre_targets(levels, node, pair_ends, search.criterion != VARIANCE, state)
-                search.trust[lane] = order_levels(levels, node.keys, lane, count, variance)
+            n_levels = dense.n_levels[np.uint32(features[lane])]
+            if n_levels > 2:
+                if not listed:
+                    of_classes, listed = search.criterion != VARIANCE, True
+                    mean, variance = list_moments(levels, members, node.amounts, of_classes, random_bits(state))
+                search.trust[lane] = order_levels(levels, node.keys[lane:], count, n_levels, mean, variance)
         cut = best_cut(node, search, count, n_lanes, len(pair_ends))
         if cut.gain > best.gain:
             best, chosen, winner = cut, features[cut.lane], node.keys[cut.lane :]
@@ -102,7 +105,7 @@ def best_sparse(
             count = list_entries(entries, n_found, n_lanes, sparse.zero, listing, count)
             n_lanes += n_found > 0
         if n_lanes:
-            count = close_listing(entries, node, len(pair_ends), sparse.zero, listing, count)
+            count = close_listing(entries, node, pair_ends, sparse.zero, listing, count)
             cut = best_cut(listing, search, count, n_lanes, len(pair_ends))
             if cut.gain > best.gain:
                 best, chosen = cut, features[cut.lane]
