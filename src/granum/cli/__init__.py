@@ -1,1 +1,5 @@
 """The `granum` command."""
+
+from granum.cli.program import main
+
+__all__ = ["main"]

@@ -96,9 +96,11 @@ class SemiRandomKFold(BaseCrossValidator):
     """
 
     def __init__(self, n_splits: int = 10, *, by: By = "auto", random_state: RandomState = 0) -> None:
-        if not isinstance(n_splits, Integral) or n_splits < 2:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise GranumError(f"n_splits must be an integer of at least 2; got {n_splits!r}.")
-        self.n_splits, self.by, self.random_state = n_splits, by, random_state
+        self.n_splits = n_splits
+        self.by = by
+        self.random_state = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits

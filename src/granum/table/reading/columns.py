@@ -69,9 +69,7 @@ def typed_columns(table: pl.DataFrame, typing: Typing, notes: list[str]) -> tupl
     if marked := [
         repr(typing.name(new)) for old, (new, _) in zip(columns, finished, strict=True) if _gained_gaps(old, new)
     ]:
-        notes.append(
-            f"markers such as NA read as gaps in the text of {', '.join(marked[:5])}{' ...' * (len(marked) > 5)}"
-        )
+        notes.append(f"NA or a like marker means a gap in {', '.join(marked[:5])}{' ...' * (len(marked) > 5)}")
     for column, _ in finished:
         if column.dtype == pl.String and (unit := shared_unit(column)):
             notes.append(f"{typing.name(column)!r} is text, not numbers, because of the {unit!r} in its cells")

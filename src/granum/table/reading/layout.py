@@ -47,10 +47,16 @@ class Layout:
     is_regular: bool  # whether Polars would take its line ends and quotes as meant
 
 
+def _skips_spaces(text: str, separator: str) -> bool:
+    """Whether the spaces after a separator belong to no cell: they align columns, or stand before a quote."""
+    return separator == " " or re.search(f'{re.escape(separator)} +"(?!")', text) is not None
+
+
 def rows_of(text: str, separator: str, *, strict: bool = False) -> Iterator[Row]:
     """Rows by the standard library's parser, which is slow but forgiving and knows its line."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    skips = _skips_spaces(text, separator)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=skips, strict=strict)
     line = 1
     try:
         for cells in reader:
@@ -80,7 +86,7 @@ def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]
     header = [written[top].cell(position) for position in range(width)] if has_header else None
     first_row = options.first_row or rows[top].line + has_header + "".join(header or ()).count("\n")
     skipped = [row.line for index, row in enumerate(rows) if row.line < first_row and index != top]
-    is_regular = separator != " " and f'{separator} "' not in text and text.count("\r") == text.count("\r\n")
+    is_regular = not _skips_spaces(text, separator) and text.count("\r") == text.count("\r\n")
     return Layout(separator, header, width, first_row, skipped, body, is_regular)
 
 

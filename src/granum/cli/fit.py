@@ -1,0 +1,117 @@
+"""`granum fit`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from granum.cli.options import FileOptions, check_output, column_named
+from granum.cli.terminal import as_options, show, show_table
+from granum.runtime.errors import GranumError
+
+if TYPE_CHECKING:
+    from granum.auto.model import AutoModel
+
+_SCORE_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "log_loss": "log loss (lower is better)",
+    "rmse": "root mean squared error",
+    "mae": "mean absolute error",
+    "r2": "R2 (1 is perfect)",
+}
+_CLASSES_SHOWN = 8
+
+
+def fit(
+    file: Path,
+    /,
+    *,
+    target: str,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    task: Literal["classification", "regression"] | None = None,
+    ignore: list[str] | None = None,
+    role: list[str] | None = None,
+    seed: int = 0,
+    reading: FileOptions = FileOptions(),  # noqa: B008
+) -> None:
+    """Learn to predict a column, print a held-out score and save the model.
+
+    Parameters
+    ----------
+    file
+        A CSV, TSV or Parquet file.
+    target
+        The column to predict. Rows where it is blank are left out.
+    output
+        The model file. By default it is FILE's name with .granum, in the current folder.
+    task
+        By default it follows from the target.
+    ignore
+        A column not to learn from. Can be repeated.
+    role
+        COLUMN=ROLE, where ROLE is number, category, date, date:dmy, date:mdy, text or ignored. Can be repeated.
+    seed
+        The seed of all random choices.
+    """
+    output = output or Path(f"{Path(file.name.removesuffix('.gz')).stem}.granum")
+    check_output(output, [file])
+    table = reading.read(file).table
+    target = column_named(target, table.columns, "--target")
+    roles = _roles(role or [], ignore or [], table.columns, target)
+    if task == "classification" and table[target].dtype.is_float() and (table[target].to_numpy() % 1 > 0).any():
+        table = table.with_columns(table[target].fill_nan(None).cast(str))  # the library takes no fraction for a class
+
+    import granum
+
+    model = granum.fit(table, target, task=task, roles=roles or None, random_state=seed)
+    model.missing_markers_ = tuple(reading.missing or ())
+    granum.save(model, output)
+    _show_model(model, guessed_task=task is None and table[target].dtype.is_numeric())
+    show(f"Saved {output}, fitted on all {model.n_labelled_:,} labelled rows.")
+
+
+def _roles(pairs: list[str], ignored: list[str], columns: list[str], target: str) -> dict[str, str]:
+    roles = {column_named(name, columns, "--ignore"): "ignored" for name in ignored}
+    for pair in pairs:
+        name, equals, role = pair.rpartition("=")
+        if not equals:
+            raise GranumError(f"--role takes COLUMN=ROLE, as in --role zip=category; got {pair!r}.")
+        roles[column_named(name, columns, "--role")] = role.strip().lower()
+    if target in roles:
+        raise GranumError(
+            f"{target!r} is the target, so it takes no --role or --ignore. Use --task to say what it holds."
+        )
+    return roles
+
+
+def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
+    if is_classes := model.task_ == "classification":
+        labels = [re.sub(r"(?s)(.{27}).{4,}", r"\1...", str(label)) for label in model.classes_[:_CLASSES_SHOWN]]
+        kind = f"{len(model.classes_):,} classes ({', '.join(labels)}{', ...' * (len(model.classes_) > len(labels))})"
+    else:
+        kind = "a number"
+    hint = " (--task regression makes it a number)" if guessed_task and is_classes and len(model.classes_) > 2 else ""
+    show(f"Target  {model.target_}: {model.task_}, {kind}{hint}")
+    blank = f"; {model.n_unlabelled_:,} with a blank target left out" if model.n_unlabelled_ else ""
+    show(f"Rows    {model.n_labelled_:,} labelled{blank}")
+    show()
+    for line in str(model.schema_).split("\n"):
+        show(f"  {as_options(line)}")
+    show()
+    baseline = "commonest class" if is_classes else "mean"
+    rows = [
+        (_SCORE_NAMES[name], _figure(score), _figure(model.baseline_scores_[name]))
+        for name, score in model.scores_.items()
+    ]
+    show_table(
+        [(f"on {model.n_held_out_:,} held-out rows", "random forest", f"baseline ({baseline})"), *rows], numbers_from=1
+    )
+    show()
+
+
+def _figure(score: float) -> str:
+    if 1000 <= abs(score) < 1e12:
+        return f"{score:,.0f}"
+    return f"{score:.3f}" if 0.01 <= abs(score) < 1000 or not score else f"{score:.3g}"
