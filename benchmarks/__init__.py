@@ -1,0 +1,1 @@
+"""Granum beside its peers. Run `python -m benchmarks --help` from the checkout."""
