@@ -15,7 +15,7 @@ _ROLE = re.compile(rf"\broles=\{{({_QUOTED}|\w+): ['\"]([\w:]+)['\"]\}}")
 _TERMS = {
     "^X ": "The file ",
     "^y ": "The target ",
-    r"For classes, use a classifier\.$": "If that means a gap, pass it to --missing; for classes, --task classification.",
+    r"For classes, use a classifier\.$": "Pass it to --missing if it is a gap, or pass --task classification.",
     "^roles ": "--role ",
     "^random_state ": "--seed ",
     r"which \w+ was fitted": "which the model was fitted",
