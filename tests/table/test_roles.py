@@ -40,6 +40,7 @@ def column_of(name, cells, wrap=dict, **options):
         ("Unnamed: 0", ROWS.tolist(), "ignored"),
         ("ticket", [f"T{row}" for row in ROWS], "ignored"),
         ("zip", cycled("02134", "10001"), "category"),
+        ("card", cycled("1" * 24, "1" * 23 + "2"), "category"),
         ("size", cycled("1.5", " 2", "?", "", None), "number"),
         ("children", cycled("none", "1", "2"), "category"),
         ("country", cycled("NA", "DE", "FR"), "category"),
@@ -71,6 +72,26 @@ def test_roles_are_the_same_in_every_container(name, cells, role, container):
 def test_a_few_stray_words_do_not_make_numbers_an_identifier():
     with pytest.warns(gr.GranumWarning, match="2 unreadable in 'price'.*'unknown'"):
         assert column_of("price", ["unknown"] * 2 + [f"{row}.5" for row in ROWS[2:]]).role == "number"
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "${:,.2f}".format,
+        "{:,}".format,
+        "{}%".format,
+        lambda number: f"{number:,.2f} \u20ac".translate(str.maketrans(",.", ".,")),
+    ],
+)
+def test_formatted_amounts_are_numbers(write):
+    numbers = (ROWS * 10.25).tolist()
+    table = learn_encoding({"price": list(map(write, numbers))})
+    assert table.blocks.numbers[:, 0].tolist() == numbers
+    assert encode({"price": [write(1234567.5)]}, table.schema).blocks.numbers.tolist() == [[1234567.5]]
+
+
+def test_amounts_in_several_currencies_are_not_merged():
+    assert column_of("price", cycled(*(f"{unit}{k}" for unit in "$\u00a3" for k in range(15)))).role == "category"
 
 
 def test_an_unnamed_column_is_never_an_identifier():

@@ -51,7 +51,7 @@ class Learner(BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store each parameter as it was given: `self._keep(locals())` is the whole body of an `__init__`."""
-        vars(self).update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
+        self.__dict__.update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
         """Set the fitted attributes. There is at least one row, and every weight is above zero.

@@ -15,7 +15,7 @@ from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.table import calendar
 from granum.table.date_strings import ORDERS, read_dates
-from granum.table.spelling import LEADING_ZERO, are_gap_markers, matches, read_numbers, spell
+from granum.table.spelling import LEADING_ZERO, are_gap_markers, matches, read_numbers, spell, without_formatting
 from granum.table.values import NO_TIME, Levels, Numbers, Times, Values
 from granum.table.words import weigh_words
 
@@ -68,6 +68,7 @@ class IgnoredColumn(Column):
 @dataclass(frozen=True)
 class NumberColumn(Column):
     offset: int = 0  # taken from integers that are too large for float64 to tell apart
+    decimal: str | None = None  # the decimal mark, if the training strings were amounts such as $1,200.50
     role = "number"
 
     def feature_names(self) -> tuple[str, ...]:
@@ -81,7 +82,7 @@ class NumberColumn(Column):
             return None
         levels = values.as_levels()
         strings = spell(levels.values)
-        numbers = read_numbers(strings, self.offset)
+        numbers = read_numbers(without_formatting(strings, self.decimal) if self.decimal else strings, self.offset)
         out[:, 0] = levels.spread(numbers, np.nan)
         failed = np.isnan(numbers)
         return _lost(levels, failed & ~are_gap_markers(strings)) if failed.any() else None
@@ -93,7 +94,7 @@ class NumberColumn(Column):
         return ((values >> 32).astype(np.float64) - high) * 2.0**32 + ((values & 0xFFFFFFFF).astype(np.float64) - low)
 
     def _is_consistent(self) -> bool:
-        return type(self.offset) is int and abs(self.offset) <= 2**64
+        return type(self.offset) is int and abs(self.offset) <= 2**64 and self.decimal in (None, ".", ",")
 
 
 @dataclass(frozen=True)

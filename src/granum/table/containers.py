@@ -43,7 +43,7 @@ def from_series(series: Any) -> Values | None:
 def from_pandas(series: Any) -> Values:
     pandas, dtype = sys.modules["pandas"], series.dtype
     if isinstance(dtype, np.dtype):
-        return from_array(series.to_numpy())
+        return _from_pandas_objects(series.to_numpy()) if dtype.kind == "O" else from_array(series.to_numpy())
     array = series.array
     if isinstance(dtype, pandas.CategoricalDtype):
         categories = dtype.categories
@@ -59,7 +59,15 @@ def from_pandas(series: Any) -> Values:
         if dtype.kind == "f":
             return Numbers(array.to_numpy(dtype.numpy_dtype, na_value=np.nan))
         return Numbers(array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna())
-    return from_array(np.asarray(array))
+    return _from_pandas_objects(np.asarray(array)) if dtype.kind == "O" else from_array(np.asarray(array))
+
+
+def _from_pandas_objects(cells: Any) -> Values:
+    pandas = sys.modules["pandas"]
+    if pandas.api.types.infer_dtype(cells, skipna=True) != "string":
+        return from_array(cells)
+    codes, distinct = pandas.factorize(cells)
+    return Levels(codes, distinct.tolist())
 
 
 def from_polars(series: Any) -> Values:

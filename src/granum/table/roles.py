@@ -1,5 +1,6 @@
 """Choosing each column's role from its training values. No rule depends on the container or on the order of rows."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress, filterfalse, islice
@@ -21,12 +22,14 @@ from granum.table.columns import (
 )
 from granum.table.date_strings import ORDERS, likely_orders, looks_like_date, read_dates
 from granum.table.spelling import (
+    AMOUNTS,
     CLOCK,
     GAP_MARKERS,
     INTEGER,
     LEADING_ZERO,
     NUMBER,
     TRUTHS,
+    UNITS,
     are_gap_markers,
     matches,
     read_numbers,
@@ -41,6 +44,7 @@ BY_REQUEST = "as asked"
 _MANY = 20  # distinct values; fewer say too little about a column
 _NEARLY_ALL = 0.9
 _STRAYS = 3  # unreadable spellings, such as "unknown", that a column of numbers or dates may hold
+_DIGIT_CODE = re.compile(rf"{LEADING_ZERO.pattern}|\d{{20,}}|9\d{{18}}")  # digits that a number would not keep
 
 
 def infer_column(
@@ -60,6 +64,9 @@ def infer_column(
         return IgnoredColumn(name, "each cell holds several values"), values
     levels, counts = spelled(original)
     match role or _guess(name, levels, counts, named):
+        case "number" if decimal := _decimal_mark(levels, counts):
+            example = max(filter(AMOUNTS[decimal].fullmatch, levels.values))
+            return NumberColumn(name, f"read from text such as {example}", decimal=decimal), levels
         case "number":
             return _number(name, _as_numbers(name, levels), guess=named and role is None), levels
         case "identifier":
@@ -156,6 +163,17 @@ def _nearly_all(readable: Callable[[str], object], levels: Levels, counts: Array
     return not strays or (len(counts) >= _MANY and stray_rows <= 0.05 * counts.sum())
 
 
+def _decimal_mark(levels: Levels, counts: Array) -> str | None:
+    """The decimal mark of strings that are amounts in one unit, and not plain numbers. 1,200 is over a thousand."""
+    for decimal, pattern in AMOUNTS.items():
+        if _nearly_all(pattern.fullmatch, levels, counts):
+            amounts = list(filter(pattern.fullmatch, levels.values))
+            joined = "".join(amounts)
+            formatted = not all(map(NUMBER.fullmatch, amounts))
+            return decimal if formatted and sum(unit in joined for unit in UNITS) <= 1 else None
+    return None
+
+
 def _guess(name: str, levels: Levels, counts: Array, named: bool) -> str:
     strings, n_distinct, n_present = levels.values, len(counts), int(counts.sum())
     if not n_present:
@@ -165,10 +183,12 @@ def _guess(name: str, levels: Levels, counts: Array, named: bool) -> str:
     if all(map(TRUTHS.__contains__, map(str.lower, strings))) or _nearly_all(CLOCK.fullmatch, levels, counts):
         return "number"
     if _nearly_all(NUMBER.fullmatch, levels, counts):
-        if not any(map(LEADING_ZERO.fullmatch, strings)):
+        if not any(map(_DIGIT_CODE.fullmatch, strings)):
             return "number"
     elif _nearly_all(looks_like_date, levels, counts) and _reads_as_dates(levels, counts):
         return "date"
+    elif n_distinct >= _MANY and _decimal_mark(levels, counts):  # a few, such as 1,2 and 1,3, may be lists of answers
+        return "number"
     tokens = mean_tokens(strings)
     nearly_unique = n_distinct >= max(_MANY, _NEARLY_ALL * n_present)
     if tokens >= 3 and (n_distinct > max(0.5 * n_present, 2) or n_distinct > 1000):

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
+from operator import contains
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,15 @@ NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity
 INTEGER = re.compile(r"[+-]?\d{1,18}|[+-]?[1-8]\d{18}", re.ASCII)  # fits int64
 LEADING_ZERO = re.compile(r"0\d+", re.ASCII)
 CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
+UNITS = "$\u20ac\u00a3\u00a5\u20b9%"
+AMOUNTS = {  # by decimal mark
+    decimal: re.compile(
+        rf"[+-]?(?:[{UNITS}] ?)?(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group}'\u00a0\u202f]\d{{3}})+)(?:[{decimal}]\d+)?"
+        rf"(?:[ \u00a0\u202f]?[{UNITS}])?",
+        re.ASCII,
+    )
+    for decimal, group in (".,", ",.")
+}
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 # These mean a gap among numbers and dates. Among categories they are levels: NA is Namibia.
@@ -45,8 +55,8 @@ def _spell_object(value: Any) -> str:
 
 def spell(values: Sequence[Any]) -> list[str]:
     """The one spelling of each value. A blank one is a gap."""
-    strings = values if set(map(type, values)) <= {str} else map(_spell_object, values)
-    return list(map(_without_point_zero, map(str.strip, strings)))
+    strings = list(map(str.strip, values if set(map(type, values)) <= {str} else map(_spell_object, values)))
+    return list(map(_without_point_zero, strings)) if any(map(contains, strings, repeat(".0"))) else strings
 
 
 def spelled(levels: Levels) -> tuple[Levels, Array]:
@@ -54,9 +64,9 @@ def spelled(levels: Levels) -> tuple[Levels, Array]:
     counts = levels.counts()
     strings = spell(levels.values)
     kept = matches(bool, strings) & (True if levels.ordered else counts > 0)
+    if kept.all() and len(set(strings)) == len(strings):
+        return Levels(levels.codes, strings, levels.declared, levels.ordered), counts
     places, distinct = factorize(list(compress(strings, kept)))
-    if len(distinct) == len(strings):
-        return Levels(levels.codes, distinct, levels.declared, levels.ordered), counts
     new_codes = np.full(len(strings), -1, np.intp)
     new_codes[kept] = places
     merged = Levels(levels.spread(new_codes, -1), distinct, levels.declared, levels.ordered)
@@ -67,6 +77,12 @@ def _read_other(string: str) -> float:
     if clock := CLOCK.fullmatch(string):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
     return TRUTHS.get(string.lower(), np.nan)
+
+
+def without_formatting(strings: Sequence[str], decimal: str) -> list[str]:
+    """Amounts such as $1,200.50 or 12,5 % as plain numbers. Other strings stay as they are."""
+    table = str.maketrans(dict.fromkeys(f"{UNITS} \u00a0\u202f'.,") | {decimal: "."})
+    return [string.translate(table) if AMOUNTS[decimal].fullmatch(string) else string for string in strings]
 
 
 def read_numbers(strings: Sequence[str], offset: int = 0) -> Array:
