@@ -75,7 +75,7 @@ def fit_forest(
 
     with Progress("Growing trees", settings.n_trees) as progress:
         grown = parallel_map(grow_tree, range(settings.n_trees))
-    del local.__dict__["grower"]
+    local.__dict__.clear()
     *parts, features, shares = zip(*grown, strict=True)
     importances = np.bincount(np.concatenate(features), np.concatenate(shares), blocks.n_features)
     starts = np.zeros((settings.n_trees + 1, 3), np.int64)
