@@ -28,6 +28,15 @@ from granum.table.values import Values
 _FOLDS = 5
 _ENOUGH_TEST_ROWS = 10_000  # accuracy is then known to a point or better, so further folds are not worth their time
 _MOST_GUESSED_CLASSES = 1000
+_ROWS_FOR_FULL_TREES = 20_000
+
+
+def _forest_for(task: Task, n_rows: int, seed: int) -> Classifier | Regressor:
+    """Full trees grow with the table, to gigabytes, and their last splits add nothing that the mean keeps."""
+    least = max(2, n_rows // _ROWS_FOR_FULL_TREES)
+    if task == "regression":
+        return RandomForestRegressor(min_samples_split=least, max_features=0.5, random_state=seed)
+    return RandomForestClassifier(min_samples_split=least, random_state=seed)
 
 
 class AutoModel(_Supervised):
@@ -128,7 +137,7 @@ class AutoModel(_Supervised):
         classes, seed = vars(self).get("classes_"), root_seed(self.random_state)
         self.task_ = "regression" if classes is None else "classification"
         self.n_labelled_, self.missing_markers_ = table.n_rows, ()
-        learner = (RandomForestRegressor if classes is None else RandomForestClassifier)(random_state=seed)
+        learner = _forest_for(self.task_, table.n_rows, seed)
         self._score(learner, table, y, weights, seed)
         self.estimator_ = learner._fit_encoded(table, y, weights, classes)
 

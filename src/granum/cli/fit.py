@@ -102,7 +102,7 @@ def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
     show()
     baseline = "commonest class" if is_classes else "mean"
     rows = [
-        (_SCORE_NAMES[name], _figure(score), _figure(model.baseline_scores_[name]))
+        (_SCORE_NAMES[name], _figure(name, score), _figure(name, model.baseline_scores_[name]))
         for name, score in model.scores_.items()
     ]
     show_table(
@@ -111,7 +111,7 @@ def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
     show()
 
 
-def _figure(score: float) -> str:
-    if 1000 <= abs(score) < 1e12:
-        return f"{score:,.0f}"
-    return f"{score:.3f}" if 0.01 <= abs(score) < 1000 or not score else f"{score:.3g}"
+def _figure(name: str, score: float) -> str:
+    if name in ("rmse", "mae") and not 0.01 <= score < 1e12:  # these are in the target's unit, which may be any
+        return f"{score:.3g}"
+    return f"{score:z.3f}" if abs(score) < 1000 else f"{score:,.0f}"
