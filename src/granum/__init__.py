@@ -8,6 +8,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.auto.model import fit as fit
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
+    from granum.learners.kmeans import KMeans as KMeans
     from granum.runtime.errors import GranumError as GranumError
     from granum.runtime.errors import GranumWarning as GranumWarning
     from granum.runtime.settings import config as config
@@ -25,6 +26,7 @@ _HOMES = {
     "AutoModel": "auto.model",
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
+    "KMeans": "learners.kmeans",
     "RandomForestClassifier": "learners.forest",
     "RandomForestRegressor": "learners.forest",
     "Schema": "table.schema",

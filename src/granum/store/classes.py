@@ -9,8 +9,10 @@ from granum.runtime.errors import GranumError
 CLASSES = {
     "AutoModel": "auto.model.AutoModel",
     "CategoryColumn": "table.columns.CategoryColumn",
+    "Centres": "engines.kmeans.model.Centres",
     "DateColumn": "table.columns.DateColumn",
     "IgnoredColumn": "table.columns.IgnoredColumn",
+    "KMeans": "learners.kmeans.KMeans",
     "MatrixView": "table.matrix.MatrixView",
     "NumberColumn": "table.columns.NumberColumn",
     "RandomForestClassifier": "learners.forest.RandomForestClassifier",

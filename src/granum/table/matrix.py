@@ -145,7 +145,7 @@ def _within(values: Array, least: int, bound: int) -> bool:
 def plan_matrix(blocks: Blocks, schema: Schema, weights: Array | None, standardize: bool) -> MatrixView:
     _refuse_sparse_gaps(blocks, schema)
     anchor, mean, spread, has_gaps = summarize(blocks.numbers, weights)
-    if not (usable := np.isfinite(spread if standardize else mean)).all():
+    if not (usable := np.isfinite(spread)).all():  # every learner of a matrix takes squares
         raise _not_finite(schema, int(np.argmin(usable)), blocks.numbers)
     slots, owners = [np.empty(0, np.int64)], []
     for k, (codes, n_levels) in enumerate(zip(blocks.codes.T, blocks.n_levels, strict=True)):
