@@ -31,6 +31,12 @@ def test_numbers():
     assert model.scores_["r2"] > 0.9 > 0 >= model.baseline_scores_["r2"]
 
 
+def test_prices_with_a_currency_sign_are_numbers():
+    prices = np.round(5000 + 1000 * X[:, 0])
+    written = gr.AutoModel().fit(X, [f"${price:,.0f}" for price in prices])
+    assert written.scores_ == gr.AutoModel().fit(X, prices).scores_
+
+
 def test_the_task_can_be_given():
     table = {"a": TABLE["a"], "y": [2, 4] * 150}
     assert gr.fit(table, "y").classes_.tolist() == [2, 4]
@@ -62,7 +68,7 @@ def test_a_refit_forgets_the_old_task_and_target():
     [
         (["a"] * 300, "'y' has only one class"),
         ([None] * 300, "blank in every row"),
-        ([f"${price}" for price in range(300)], "300 different values"),
+        ([f"item{number}" for number in range(300)], "300 different values"),
         ([1.5] + [None] * 299, "two or more rows"),
         (np.arange(300).astype("M8[D]"), "holds dates"),
     ],

@@ -18,7 +18,7 @@ from granum.sampling.out_of_fold import by_baseline, by_learner, out_of_fold
 from granum.sampling.partitioning import deal, quantile_strata
 from granum.sampling.scores import class_scores, number_scores
 from granum.sampling.tables import find_column, without_column
-from granum.sampling.tasks import Task, infer_task, name_of, target_called
+from granum.sampling.tasks import Task, amounts_as_numbers, infer_task, name_of, target_called
 from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles, check_not_empty
@@ -117,7 +117,7 @@ class AutoModel(_Supervised):
     def _encode_target(self, y: Values) -> Array:
         called = target_called(self.target_)
         if (self.task or infer_task(y, self.target_)) == "regression":
-            return targets.encode_numbers(y)
+            return targets.encode_numbers(amounts_as_numbers(y))
         codes, self.classes_ = targets.encode_labels(y)
         n_classes = len(self.classes_)
         if n_classes < 2:

@@ -7,7 +7,7 @@ import numpy as np
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.sampling.partitioning import UNTESTED, quantile_strata
-from granum.sampling.tasks import infer_task
+from granum.sampling.tasks import amounts_as_numbers, infer_task
 from granum.table.targets import encode_labels, encode_numbers, n_values, null_labels, open_target
 from granum.table.values import Numbers, Times
 
@@ -32,7 +32,7 @@ def strata_of(y: Any, name: str | None, n_rows: int, by: By, least_size: int) ->
     if by == "random" or not is_labelled.any():
         strata[is_labelled] = 0
     elif by == "quantile" or (by == "auto" and infer_task(labels, name) == "regression"):
-        strata[is_labelled] = quantile_strata(encode_numbers(labels), least_size)
+        strata[is_labelled] = quantile_strata(encode_numbers(amounts_as_numbers(labels)), least_size)
     elif isinstance(labels, Numbers) and labels.values.dtype.kind == "f":
         strata[is_labelled] = labels.as_levels().codes  # fractions too may be classes, if the caller says so
     else:

@@ -6,10 +6,11 @@ import numpy as np
 
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
+from granum.table.columns import Column, NumberColumn
 from granum.table.names import _words
 from granum.table.roles import infer_column
 from granum.table.spelling import TRUTHS, read_numbers, spell
-from granum.table.values import Levels, Times, Values
+from granum.table.values import Levels, Numbers, Times, Values
 
 Task = Literal["classification", "regression"]
 
@@ -28,8 +29,7 @@ def infer_task(labels: Values, name: str | None) -> Task:
         raise GranumError(f"{target_called(name)} holds dates. Predict a number, such as days from a start, instead.")
     if isinstance(labels, Levels):
         strings = spell(labels.values)
-        role = infer_column("", labels, None, False, None, max_words=1)[0].role
-        if role != "number" or set(map(str.lower, strings)) <= TRUTHS.keys():
+        if _as_feature(labels).role != "number" or set(map(str.lower, strings)) <= TRUTHS.keys():
             return "classification"
         numbers = labels.spread(read_numbers(strings), np.nan)
         if np.isnan(numbers).any():  # a word is one of a few classes, or a stray among many numbers
@@ -39,6 +39,19 @@ def infer_task(labels: Values, name: str | None) -> Task:
     if numbers.dtype.kind == "f" and not (numbers == np.rint(numbers)).all():
         return "regression"
     return "classification" if _are_codes(*np.unique(numbers, return_counts=True), _words(name or "")) else "regression"
+
+
+def amounts_as_numbers(labels: Values) -> Values:
+    """Text such as $1,200.50 as the numbers that it would be in a feature. Other labels stay as they are."""
+    if isinstance(labels, Levels) and isinstance(column := _as_feature(labels), NumberColumn) and column.decimal:
+        numbers = np.empty((len(labels.codes), 1))
+        if column.write(labels, numbers) is None and not column.offset:
+            return Numbers(numbers[:, 0])
+    return labels
+
+
+def _as_feature(labels: Levels) -> Column:
+    return infer_column("", labels, None, False, None, max_words=1)[0]
 
 
 def name_of(column: object) -> str | None:

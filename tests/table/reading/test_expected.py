@@ -3,7 +3,7 @@ import io
 import pytest
 
 import granum as gr
-from granum.table.encoding import learn_encoding
+from granum.table.encoding import encode, learn_encoding
 
 TRAINING = {
     "zip": ["007", "120", "007"],
@@ -34,3 +34,9 @@ def test_the_models_numbers_are_numbers_and_its_unknown_markers_are_gaps():
 
 def test_a_name_that_could_be_either_of_two_columns_is_left_alone():
     assert gr.read(io.StringIO("ZIP,Zip\n1,2\n"), schema=SCHEMA).columns == ["ZIP", "Zip"]
+
+
+def test_amounts_reach_the_schema_in_their_own_spelling():
+    schema = learn_encoding({"price": [f"{n},50 €" for n in range(30)]}).schema
+    table = gr.read(io.StringIO("price;n\n1.200,50 €;1\n2,5;2\n"), schema=schema)
+    assert encode(table, schema).blocks.numbers.ravel().tolist() == [1200.5, 2.5]

@@ -243,8 +243,8 @@ def test_own_markers_and_verbatim_columns():
 
 def test_a_unit_that_keeps_numbers_text_is_named():
     content = "mass,price\n" + "".join(f"{n}.5 kg,${n}\n" for n in range(9))
-    notes = read_file(io.StringIO(content), None, ReadOptions()).notes
-    assert ["'kg'" in notes[0], "'$'" in notes[1]] == [True, True]
+    (note,) = read_file(io.StringIO(content), None, ReadOptions()).notes
+    assert "'kg'" in note
 
 
 def test_the_example_file():

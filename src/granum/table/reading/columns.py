@@ -113,6 +113,8 @@ def _as_numbers_or_text(cells: pl.Series, values: pl.Series, decimal: str, typin
     plain = plain_numbers(values, decimal)
     if (numbers := as_numbers(plain, keep_codes=not wanted)) is not None:
         return numbers
+    if typing.name(cells) in typing.expected.amounts:
+        return _as_text(cells, typing)
     # Strays keep the column text, but whoever takes it for numbers must find the others readable.
     return plain if wanted or is_mostly_numbers(plain) else _as_text(cells, typing)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from granum.runtime.errors import GranumError
-from granum.table.columns import CategoryColumn
+from granum.table.columns import CategoryColumn, NumberColumn
 from granum.table.schema import Schema
 
 
@@ -36,6 +36,7 @@ class Expected:
     numbers: frozenset[str] = frozenset()
     texts: frozenset[str] = frozenset()
     levels: dict[str, list[str]] = field(default_factory=dict)  # of those texts that are categories
+    amounts: frozenset[str] = frozenset()  # those numbers that the schema itself reads from text such as $1,200
 
     @classmethod
     def of(cls, schema: Schema | None) -> Self:
@@ -48,6 +49,7 @@ class Expected:
             frozenset(column.name for column in used if column.role == "number"),
             frozenset(column.name for column in used if column.role != "number"),
             {column.name: list(column.levels) for column in used if isinstance(column, CategoryColumn)},
+            frozenset(column.name for column in used if isinstance(column, NumberColumn) and column.decimal),
         )
 
     @property

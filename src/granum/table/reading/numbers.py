@@ -10,7 +10,7 @@ from granum.table.reading.spellings import CODE, GAPS_AMONG_NUMBERS, GROUP_MARKS
 
 _PROBE_CELLS = 64
 _GAPS = sorted(GAPS_AMONG_NUMBERS)
-_WITH_UNIT = re.compile(r"-?([$€£¥₹]) ?-?[\d.,]+|-?\d[\d.,]* ?([^\d\s.,]{1,8})")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]* ?([A-Za-z°µ][^\d\s.,]{0,7})")  # a schema reads currencies and percentages
 _MOSTLY = 0.9  # the share of numbers at which a column's other cells are strays
 
 
@@ -25,9 +25,9 @@ def may_be_numbers(cells: pl.Series) -> bool:
 
 
 def shared_unit(cells: pl.Series) -> str | None:
-    """The unit or currency sign that keeps a column from being numbers."""
+    """The unit that keeps a column from being numbers."""
     probe = [cell for cell in _spread(cells.drop_nulls()) if cell not in GAPS_AMONG_NUMBERS]
-    units = {match and (match[1] or match[2]) for match in map(_WITH_UNIT.fullmatch, probe)}
+    units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, probe)}
     return units.pop() if len(units) == 1 and len(set(probe)) > 5 else None
 
 
