@@ -155,3 +155,17 @@ def test_a_closed_pipe_ends_quietly(run):
     result = subprocess.run(command, stdout=writing_end, stderr=subprocess.PIPE)
     os.close(writing_end)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_a_write_that_fails_gives_one_line_and_leaves_no_file(output, run):
+    resource = pytest.importorskip("resource")
+    fitted(run)
+    before, limits = set(Path().iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        status, _, err = run("predict", "train.granum", "new.csv", "-o", output)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, err) == (1, f"granum: error: Cannot write {output}: File too large.\n")
+    assert set(Path().iterdir()) == before

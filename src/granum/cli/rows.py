@@ -40,7 +40,9 @@ def write_rows(reading: Reading, added: list[pl.Series], output: Path | None) ->
     suffix = output.suffix.lower()
     with replacing(output) as file:
         if suffix in (".parquet", ".pq"):
-            pl.DataFrame([*_typed_cells(reading), *added]).write_parquet(file)
+            buffer = io.BytesIO()  # Polars would report a full disk as a fault of its own
+            pl.DataFrame([*_typed_cells(reading), *added]).write_parquet(buffer)
+            file.write(buffer.getbuffer())
             return
         if reading.encoding == "utf-8-sig":
             file.write("\ufeff".encode())  # Excel needs the mark that it wrote
