@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import clone, is_classifier
 
 import granum as gr
 from granum.store.model_file import FORMAT_VERSION
+from tests.contract import subjects
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
 
@@ -24,30 +24,24 @@ ROWS = [
 ]
 LABELS = [("keep", "drop", "ask")[row % 3 if row % 4 else 0] for row in range(48)]
 NUMBERS = [row % 3 + row % 4 * 0.5 for row in range(48)]
-SMALL = {"n_estimators": 3, "roles": {"secret": "ignored"}}
 
 
-def public_estimators():
-    values = (getattr(gr, name) for name in gr.__all__)
-    return [kind for kind in values if isinstance(kind, type) and issubclass(kind, BaseEstimator)]
-
-
-def small_model(kind):
-    model = kind()
-    model.set_params(**{name: value for name, value in SMALL.items() if name in model.get_params()})
-    return model.fit(ROWS, LABELS if is_classifier(model) or kind is gr.AutoModel else NUMBERS)
+def small_model(estimator):
+    model = clone(estimator)
+    if "roles" in model.get_params():
+        model.set_params(roles={"secret": "ignored"})
+    return model.fit(ROWS, LABELS if is_classifier(model) else NUMBERS)
 
 
 def outputs(model, rows):
-    methods = [name for name in ("predict", "predict_proba", "transform") if hasattr(model, name)]
-    return {name: np.asarray(getattr(model, name)(rows)).tolist() for name in methods}
+    return {method: result.tolist() for method, result in subjects.outputs(model, rows).items()}
 
 
 def write_missing(folder):
     folder.mkdir(exist_ok=True)
-    for kind in public_estimators():
-        if not (path := folder / f"{kind.__name__}.granum").exists():
-            gr.save(model := small_model(kind), path)
+    for estimator in subjects.PUBLIC:
+        if not (path := folder / f"{subjects.name_of(estimator)}.granum").exists():
+            gr.save(model := small_model(estimator), path)
             expected = {"rows": ROWS[:12], "outputs": outputs(model, ROWS[:12])}
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 

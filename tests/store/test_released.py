@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import granum as gr
+from tests.contract.subjects import PUBLIC, name_of
 from tests.store import released
 from tests.store.test_model_file import npy, rewrite
 
@@ -29,14 +30,14 @@ def test_a_released_file_opens_and_predicts_the_same(path):
 
 @pytest.mark.skipif(not RECORD, reason="the record has not been written yet")
 def test_every_public_estimator_is_in_the_record():
-    missing = {kind.__name__ for kind in released.public_estimators()} - {path.stem for path in RECORD}
+    missing = set(map(name_of, PUBLIC)) - {path.stem for path in RECORD}
     assert not missing, "run: python -m tests.store.released"
 
 
 def test_the_script_writes_a_record_that_passes(tmp_path):
     released.write_missing(tmp_path)
-    for kind in released.public_estimators():
-        assert_predicts_as_recorded(tmp_path / f"{kind.__name__}.granum")
+    for estimator in PUBLIC:
+        assert_predicts_as_recorded(tmp_path / f"{name_of(estimator)}.granum")
 
 
 def altered_manifests(manifest):
@@ -60,9 +61,9 @@ def altered_arrays(arrays):
 
 
 @pytest.mark.filterwarnings("ignore::granum.GranumWarning")
-@pytest.mark.parametrize("kind", released.public_estimators())
-def test_an_altered_model_is_refused_or_predicts(kind, tmp_path):
-    model = released.small_model(kind)
+@pytest.mark.parametrize("estimator", PUBLIC, ids=name_of)
+def test_an_altered_model_is_refused_or_predicts(estimator, tmp_path):
+    model = released.small_model(estimator)
     rows = released.ROWS[:4]
     shapes = [np.shape(result) for result in released.outputs(model, rows).values()]
     gr.save(model, path := tmp_path / "model.granum")
