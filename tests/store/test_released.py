@@ -28,7 +28,6 @@ def test_a_released_file_opens_and_predicts_the_same(path):
     assert_predicts_as_recorded(path)
 
 
-@pytest.mark.skipif(not RECORD, reason="the record has not been written yet")
 def test_every_public_estimator_is_in_the_record():
     missing = set(map(name_of, PUBLIC)) - {path.stem for path in RECORD}
     assert not missing, "run: python -m tests.store.released"

@@ -149,6 +149,7 @@ def test_stray_quotes_are_text():
         ("e,x,s\np,x,y\ne,b,s\n", ["column_1", "column_2", "column_3"], 3),
         ("land,2019,2020\nPeru,5,3\nChad,7,9\n", ["land", "2019", "2020"], 2),
         ("0,1,2\n0.5,3,1\n0.25,7,0\n", ["0", "1", "2"], 2),
+        ("0,1\n1,0\n0,1\n1,1\n", ["0", "1"], 3),
         ("colour,size\nred,big\nblue,small\n", ["colour", "size"], 2),
         (",x\n0,5\n1,7\n", ["row_id", "x"], 2),
         ('"a\nb",c\n1,2\n', ["a\nb", "c"], 1),
@@ -188,6 +189,8 @@ def test_what_is_ambiguous_is_named_and_has_a_way_out(content, cause, way_out, r
         ("", "empty"),
         ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", "Line 4 has 3 cells"),
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3 do not pair up"),
+        ('a,b\n1,2\n3,"', "line 3 do not pair up"),
+        ("x\n1,5\n1,5\nb\n3,7\n", "column names are unclear"),
         ("a,b,a\n1,2,3\n", "both named 'a'"),
         (b"PK\x03\x04rest", "Excel"),
         ("% note\n@RELATION iris\n", "ARFF"),
@@ -211,7 +214,15 @@ def test_a_path_is_never_a_pattern(tmp_path):
 
 @pytest.mark.parametrize(
     "option",
-    [{"sep": ";"}, {"separator": ";;"}, {"decimal": ";"}, {"encoding": "rot13"}, {"header": -1}, {"verbatim": "z"}],
+    [
+        {"sep": ";"},
+        {"separator": ";;"},
+        {"decimal": ";"},
+        {"encoding": "rot13"},
+        {"header": -1},
+        {"first_row": 1},
+        {"verbatim": "z"},
+    ],
 )
 def test_a_bad_option_is_refused(option):
     with pytest.raises(gr.GranumError):

@@ -14,7 +14,7 @@ from granum.runtime.errors import GranumError, warn
 from granum.table.reading.layout import Layout, rows_of
 from granum.table.reading.numbers import plain_numbers
 from granum.table.reading.source import Content
-from granum.table.reading.spellings import NUMBER
+from granum.table.reading.spellings import NUMBER, looks_like_number
 
 _FENCE = "```"  # ends a table that was copied from Markdown
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal):?")
@@ -107,8 +107,10 @@ def data_rows(cells: pl.DataFrame, layout: Layout, footer: int | None, notes: li
         cells = cells.head(filled[-1] + 1 if len(filled) else 0)
     elif (first == "").any():
         cells = _without(cells, [""] * cells.width, "blank rows", notes)
-    if layout.header and cells.width > 1 and (first == layout.header[0].strip()).any():
-        cells = _without(cells, layout.header, "repeats of the header", notes)
+    header = [name.strip() for name in layout.header or ()]
+    is_all_words = len(header) > 1 and not any(map(looks_like_number, header))  # or a row of data could equal it
+    if is_all_words and (first == header[0]).any():
+        cells = _without(cells, header, "repeats of the header", notes)
     if footer is None and cells.height and cells.item(-1, 0) == _FENCE:
         footer = 1
     elif footer is None and _ends_with_totals(cells):
@@ -120,7 +122,7 @@ def data_rows(cells: pl.DataFrame, layout: Layout, footer: int | None, notes: li
 def _without(cells: pl.DataFrame, row: list[str], description: str, notes: list[str]) -> pl.DataFrame:
     matches = pl.int_range(cells.height, eager=True)
     for column, cell in zip(cells, row, strict=True):
-        matches = matches.filter(column.gather(matches).str.strip_chars().fill_null("") == cell.strip())
+        matches = matches.filter(column.gather(matches).str.strip_chars().fill_null("") == cell)
         if matches.is_empty():
             return cells
     notes.append(f"{description} left out: {len(matches):,}")

@@ -27,6 +27,8 @@ def read_directly(content: Content, layout: Layout, typing: Typing) -> tuple[pl.
     """The rows with their plain numbers parsed, and whether their text needs stripping; None if more care is needed."""
     if not layout.is_regular or layout.width == 1 or typing.options.footer or typing.options.missing:
         return None
+    if content.data[-8:].rstrip(b"\r\n").endswith((b'\n"', f'{layout.separator}"'.encode())):
+        return None  # cut short just after a quote opens, where Polars' number parser panics
     dtypes, gaps = _guess_types(layout, typing)
     if all(dtype == pl.String for dtype in dtypes.values()):
         return None

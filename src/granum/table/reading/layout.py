@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -79,6 +79,8 @@ def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]
     if (width := max(len(row.cells) for row in rows)) > MOST_COLUMNS:
         raise GranumError(f"It has {width:,} columns and the limit is {MOST_COLUMNS:,}.")
     top, has_header = (0, options.header > 0) if options.header is not None else _find_top(rows, expected_names)
+    if has_header and options.first_row and options.first_row <= rows[top].line:
+        raise GranumError(f"Line {rows[top].line} looks like the header. If it is data, pass header=0 as well.")
     body = [row for row in rows[top + has_header :] if row.line >= (options.first_row or 0)]
     if has_header and options.first_row is None:
         _refuse_second_header(rows[top], body)
@@ -182,16 +184,19 @@ def _holds_names(first: Row, below: list[Row]) -> bool:
         return True
     words = [position for position in first.filled if _is_word(first.cells[position])]
     recurring = sum(any(row.cell(position) == first.cells[position] for row in below) for position in words)
+    if not words:
+        numeric = {position: numeric.get(position, []) for position in sorted(first.filled)}
     if not (numbers := [first.cell(position) for position in numeric if looks_like_number(first.cell(position))]):
         return 2 * recurring <= len(words) or any(row.cells == first.cells for row in below)
-    return not recurring and _is_scale(numbers) and not all(map(_is_scale, _across(numeric)))
+    return not recurring and _is_scale(numbers) and not _are_all_scales(numeric)
 
 
-def _across(columns: dict[int, list[str]]) -> Iterator[list[str]]:
-    return map(list, zip(*columns.values(), strict=False))
+def _are_all_scales(columns: dict[int, list[str]]) -> bool:
+    rows = list(zip(*columns.values(), strict=False))
+    return bool(rows) and all(map(_is_scale, rows))
 
 
-def _is_scale(cells: list[str]) -> bool:
+def _is_scale(cells: Sequence[str]) -> bool:
     """Whether numbers run as column names do: years, 0 1 2 ..., wavelengths."""
     try:
         steps = [after - before for before, after in pairwise(float(cell.replace(",", ".")) for cell in cells)]

@@ -10,7 +10,7 @@ from granum.table.reading.spellings import CODE, GAPS_AMONG_NUMBERS, GROUP_MARKS
 
 _PROBE_CELLS = 64
 _GAPS = sorted(GAPS_AMONG_NUMBERS)
-_WITH_UNIT = re.compile(r"-?\d[\d.,]* ?([A-Za-z°µ][^\d\s.,]{0,7})")  # a schema reads currencies and percentages
+_WITH_UNIT = re.compile(r"-?\d[\d.,]* ?([A-Za-z°\u00b5][^\d\s.,]{0,7})")  # a schema reads currencies and percentages
 _MOSTLY = 0.9  # the share of numbers at which a column's other cells are strays
 
 
