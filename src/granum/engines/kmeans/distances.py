@@ -4,7 +4,7 @@ Centres are kept less an `anchor`, a point among the rows, so that shifting a co
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -63,12 +63,11 @@ def map_distances(rows: Rows, targets: Targets, work: Callable[[int, int, Array]
 def own_distances(rows: Rows, anchor: Array, centres: Array, labels: Array) -> Array:
     """Each row's squared distance to the centre that its label names."""
     distances = np.empty(len(labels))
-    unpacked = Targets(frozen(anchor), frozen(centres), np.empty((0, 0, LANES)), np.zeros((2, len(centres))))
-    if rows.n_sparse:
-        _add_sparse_norms(unpacked)
+    unpacked = Targets(frozen(anchor), frozen(centres), np.empty((0, 0, LANES)), np.empty((2, 0)))
+    targets = as_targets(anchor, centres) if rows.n_sparse else unpacked
 
     def measure(start: int, stop: int) -> None:
-        _measure_own(rows, unpacked, labels, distances, start, stop)
+        _measure_own(rows, targets, labels, distances, start, stop)
 
     map_partitions(measure, len(labels), max(1, _CELLS // (_row_length(rows) + 8)))
     return distances
@@ -93,7 +92,7 @@ def squared_distance(row: Array, anchor: Array, centre: Array) -> float:
 
 
 @inline
-def _add_exactly(high: float, low: float, term: float) -> tuple[float, float]:
+def _add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
     """Knuth's two-sum: `low` gathers what `high` loses."""
     result = high + term
     part = result - high
@@ -102,11 +101,13 @@ def _add_exactly(high: float, low: float, term: float) -> tuple[float, float]:
 
 @kernel
 def _add_sparse_norms(targets: Targets) -> None:
-    for c in range(len(targets.points)):
-        high, low, centre = 0.0, 0.0, targets.points[c, len(targets.anchor) :]
-        for j in range(len(centre)):
-            high, low = _add_exactly(high, low, centre[j] * centre[j])
-        targets.norms[0, c], targets.norms[1, c] = high, low
+    for p in range(len(targets.panels)):
+        high = low = splat(0.0, LANES)
+        for j in range(len(targets.anchor), targets.panels.shape[1]):
+            values = load(targets.panels[p], j * LANES, LANES)
+            high, low = _add_exactly(high, low, values * values)
+        store(targets.norms[0], p * LANES, high)
+        store(targets.norms[1], p * LANES, low)
 
 
 @inline

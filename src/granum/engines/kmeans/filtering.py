@@ -1,10 +1,10 @@
-"""Alsabti, Ranka and Singh's filtering: a box of the k-d tree drops the centres that none of its rows can be nearest."""
+"""Alsabti, Ranka and Singh's filtering: each box of a k-d tree drops the centres that can have none of its rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.kmeans.assign import Assigner
+from granum.engines.kmeans.direct import Assigner
 from granum.engines.kmeans.distances import squared_distance
 from granum.engines.kmeans.points import Points
 from granum.engines.neighbors.tree import POINT, Tree
@@ -43,7 +43,7 @@ class _Walk(NamedTuple):
     found: Array  # (_LANES,) int32: scratch
 
 
-def filtered(points: Points) -> Assigner:
+def filtered(points: Points, n_centres: int) -> Assigner:
     """Whole boxes take a label at once. It pays in a few columns, with many centres."""
     tree = points.tree
     labels, by_place = np.zeros(points.n_rows, np.int32), np.zeros(points.n_rows + _LANES, np.int32)

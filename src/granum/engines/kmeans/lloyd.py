@@ -1,19 +1,22 @@
 """Lloyd's iteration: assign each row to its nearest centre, move each centre to the mean of its rows, repeat."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from granum.engines.kmeans.assign import Assigner, bounded, direct
+from granum.engines.kmeans.bounds import Bounded
+from granum.engines.kmeans.direct import Assigner, direct
 from granum.engines.kmeans.distances import own_distances, take_points
 from granum.engines.kmeans.filtering import filtered
 from granum.engines.kmeans.points import Points
-from granum.engines.kmeans.sums import COUNT, WEIGHT, Membership
+from granum.engines.kmeans.sums import Membership
+from granum.engines.tiles.grid import LANES
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.threads import checkpoint
 
-ASSIGNERS = {"lloyd": direct, "elkan": bounded, "filter": filtered}
+ASSIGNERS: dict[str, Callable[[Points, int], Assigner]] = {"lloyd": direct, "elkan": Bounded, "filter": filtered}
 
 
 @dataclass(frozen=True)
@@ -39,41 +42,41 @@ def choose_algorithm(points: Points, n_clusters: int, wanted: str) -> str:
         return "lloyd"
     if wanted != "auto":
         return wanted
-    if len(points.anchor) <= 4 and n_clusters >= 128 and points.n_rows >= 100 * n_clusters:
+    n_columns, is_crowded = len(points.anchor), points.n_rows >= 128 * n_clusters
+    if is_crowded and n_columns <= 4 and n_clusters >= 32 << n_columns:
         return "filter"
-    return "lloyd"
+    leads_fit = n_clusters <= LANES * max(n_columns, 16)  # they then take no more memory than the rows
+    return "elkan" if is_crowded and leads_fit and n_clusters >= 16 + 2000 // (n_columns + 16) else "lloyd"
 
 
 def squared_error(points: Points, centres: Array, labels: Array) -> float:
-    return float(np.einsum("i,i", own_distances(points.rows, points.anchor, centres, labels), points.weights))
+    return float(points.weighted_sum(own_distances(points.rows, points.anchor, centres, labels)))
 
 
 def iterate(points: Points, centres: Array, algorithm: str, stopping: Stopping, progress: Progress) -> Solution:
     """The labels and the error that come back belong to the centres that come back."""
-    assign: Assigner = ASSIGNERS[algorithm](points)
+    assign = ASSIGNERS[algorithm](points, len(centres))
     members = Membership(points, len(centres))
     members.update(assign(centres))
     settled_below = stopping.tol * members.variance()
     error = squared_error(points, centres, members.labels) if stopping.on_error else np.inf
     n_iter, converged = 0, False
     while n_iter < stopping.max_iter and not converged:
-        checkpoint()
         n_unfilled = _fill_empty_clusters(points, centres, members)
-        previous, centres, n_iter = centres, members.means(otherwise=centres), n_iter + 1
-        n_moved = members.update(assign(centres))
+        centres, movement = members.means(centres)
+        moved, n_iter = members.update(assign(centres)), n_iter + 1
         if stopping.on_error:
             previous_error, error = error, squared_error(points, centres, members.labels)
             converged = previous_error - error <= stopping.tol * previous_error
         else:
-            converged = np.square(centres - previous).sum() <= settled_below
-        if not (converged or n_moved):  # the next iteration would find that nothing changes
+            converged = movement <= settled_below
+        if not (converged or moved):  # the next iteration would find that nothing changes
             n_iter, converged = min(n_iter + 1, stopping.max_iter), True
-        converged = converged and len(members.empty_clusters()) <= n_unfilled
+        converged = converged and members.n_empty <= n_unfilled
         progress.advance()
     progress.advance(stopping.max_iter - n_iter)
     error = error if stopping.on_error else squared_error(points, centres, members.labels)
-    weights = np.where(members.sums.totals[:, COUNT] > 0, members.sums.totals[:, WEIGHT], 0.0)
-    return Solution(centres, members.labels, weights, error, n_iter, bool(converged))
+    return Solution(centres, members.labels, members.weights(), error, n_iter, bool(converged))
 
 
 def _fill_empty_clusters(points: Points, centres: Array, members: Membership) -> int:
@@ -81,9 +84,9 @@ def _fill_empty_clusters(points: Points, centres: Array, members: Membership) ->
 
     Return how many stay empty.
     """
-    empty = members.empty_clusters()
-    if not empty:
+    if not members.n_empty:
         return 0
+    empty = np.flatnonzero(members.weights() == 0).tolist()
     rows, labels = points.rows, members.labels.copy()
     distances = own_distances(rows, points.anchor, centres, labels)
     while empty and distances.max() > 0:

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from granum.engines.kmeans.assign import nearest_centres
+from granum.engines.kmeans.direct import nearest_centres
 from granum.engines.kmeans.distances import as_targets, map_distances
 from granum.engines.kmeans.points import Points
-from granum.engines.kmeans.sums import WEIGHT, Membership
+from granum.engines.kmeans.sums import Membership
 from granum.engines.tiles.rows import Rows
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
@@ -42,10 +42,11 @@ class Centres:
         """Each centre as the mean of the rows that it had and of the new ones that are nearest it (MacQueen)."""
         members = Membership(points, len(self.offsets))
         members.update(self.label(points))
-        added = members.sums.totals[:, WEIGHT]
+        added = members.weights()
         weights = self.weights + added
         shares = np.divide(added, weights, out=np.zeros(len(added)), where=added > 0)[:, None]
-        return type(self)(self.anchor, self.offsets + shares * (members.means(self.offsets) - self.offsets), weights)
+        means, _ = members.means(np.array(self.offsets))
+        return type(self)(self.anchor, self.offsets + shares * (means - self.offsets), weights)
 
     def check(self) -> None:
         arrays = (self.anchor, self.offsets, self.weights)

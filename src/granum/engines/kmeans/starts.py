@@ -6,12 +6,13 @@ import numpy as np
 
 from granum.engines.kmeans.distances import as_targets, map_distances, own_distances, squared_distance, take_points
 from granum.engines.kmeans.points import Points
-from granum.engines.tiles.grid import LANES, Grid, Snapped, score_limit
+from granum.engines.tiles.grid import LANES, Grid, Snapped, empty_rows, score_limit, snap_rows
 from granum.engines.tiles.product import ROWS, multiply
-from granum.runtime.kernel import Array, inline, kernel
+from granum.engines.tiles.rows import prefetch_row
+from granum.runtime.kernel import Array, frozen, inline, kernel
 from granum.runtime.memory import round_up
 from granum.runtime.partitions import map_partitions
-from granum.runtime.vector import bits, convert, load, lowest_bit, maximum, prefetch, splat, total
+from granum.runtime.vector import bits, convert, load, lowest_bit, maximum, splat, total
 
 _BLOCK = 256  # rows whose chances are added up together
 _CELLS = 1 << 20  # in a partition
@@ -28,8 +29,10 @@ def choose_start(points: Points, n_clusters: int, generator: np.random.Generator
     centres = np.empty((n_clusters, len(points.anchor) + points.rows.n_sparse))
     chances, drawn = np.empty(-(-points.n_rows // _BLOCK)), np.empty(n_trials, np.int64)
 
+    weights = points.weights if len(points.weights) else frozen(np.ones(points.n_rows))
+
     def draw(closest: Array, step: int) -> Array:
-        _draw(closest, points.weights, spread_out, fractions[step], chances, drawn)
+        _draw(closest, weights, spread_out, fractions[step], chances, drawn)
         return take_points(points.rows, points.anchor, drawn)
 
     centres[0] = draw(np.ones(points.n_rows), 0)[0]
@@ -50,7 +53,7 @@ class _SparseTrials:
 
         def compare(start: int, stop: int, distances: Array) -> Array:
             outcomes = np.minimum(distances.T, self._closest[start:stop], out=self._outcomes[:, start:stop])
-            return np.einsum("ij,j->i", outcomes, self._points.weights[start:stop])
+            return self._points.weighted_sum(outcomes, start)
 
         errors = map_distances(self._points.rows, as_targets(self._points.anchor, candidates), compare)
         best = np.sum(errors, axis=0).argmin()
@@ -59,20 +62,22 @@ class _SparseTrials:
 
 
 class _DenseTrials:
-    """Candidates are compared on the grid. Only the winner is measured exactly, from the rows that it may be nearest."""
+    """Candidates are compared on the grid. Only the winner is measured exactly, from the rows that it may take."""
 
     def __init__(self, points: Points, closest: Array, n_trials: int) -> None:
         self._points, self._closest = points, closest
         count = len(points.panels.half_norms)
         self._limits, self._weights = np.zeros(count, np.int32), np.zeros(count, np.float32)
-        self._weights[: points.n_rows] = points.weights / points.weights.max()
+        self._weights[: points.n_rows] = points.weights / points.weights.max() if len(points.weights) else 1
         _set_limits(points.grid, points.panels.half_norms, closest, self._limits)
         self._near = np.empty((round_up(n_trials, ROWS), count // LANES), np.int64)
+        self._candidates = empty_rows(n_trials, len(points.anchor))
         self._size = round_up(_CELLS // (len(points.anchor) + 8), 64) // LANES  # the same rows on any processor
 
     def adopt_best(self, candidates: Array) -> Array:
         points, near, limits = self._points, self._near, self._limits
-        snapped = points.snap_centres(candidates)
+        snapped = self._candidates
+        snap_rows(frozen(candidates), points.centre_grid, snapped)
 
         def compare(start: int, stop: int) -> Array:
             gains = np.zeros(len(near))
@@ -129,7 +134,7 @@ def _set_limits(grid: Grid, half_norms: Array, closest: Array, limits: Array) ->
 def _add_gains(
     rows: Snapped, candidates: Snapped, limits: Array, weights: Array, near: Array, gains: Array, start: int, stop: int
 ) -> None:
-    """A row's limit is about the score of its nearest centre, so what a candidate's score falls short by is its gain."""
+    """A row's limit is about the score of its nearest centre, so a candidate gains what its score is below that."""
     for p in range(start, stop):
         limit, weight = load(limits, p * LANES, LANES), load(weights, p * LANES, LANES)
         for first in range(0, len(gains), ROWS):
@@ -155,7 +160,7 @@ def _adopt(
     for p in range(start, stop):
         lanes = near[min(p + 2, stop - 1)]
         while lanes:
-            prefetch(dense, ((p + 2) * LANES + lowest_bit(lanes)) * len(centre))
+            prefetch_row(dense, (p + 2) * LANES + lowest_bit(lanes))
             lanes &= lanes - 1
         lanes = near[p]
         while lanes:

@@ -5,81 +5,116 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.kmeans.points import Points
-from granum.engines.tiles.rows import Rows, eight
+from granum.engines.tiles.rows import Rows, eight, prefetch_row
 from granum.runtime.kernel import Array, inline, kernel
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
-from granum.runtime.vector import fma, load, prefetch, splat, store, total
+from granum.runtime.vector import bits, fma, load, lowest_bit, splat, store, total
 
-NO_CLUSTER = -1
-COUNT, WEIGHT, SQUARES = range(3)
-_WORN = np.array([0, 1e-4, 1e-8])  # a total that falls to this share of its peak has lost too many digits
-_CELLS_FOR_THREADS, _CELLS_A_CALL = 1 << 18, 1 << 27
-_AHEAD = 8  # rows
+_COUNT, _WEIGHT, _SQUARES = range(3)
+_NO_CLUSTER = -1
+_WORN = 1e-4  # a total that falls to this share of its peak has lost too many digits
+_CELLS_FOR_THREADS, _CELLS_A_CALL = 1 << 20, 1 << 27
+_ROWS_A_CALL = 1 << 18
+_AHEAD = 12  # rows
 
 
 class Sums(NamedTuple):
     """Sums of separate sets of rows add up."""
 
     points: Array  # (clusters, columns): of weight * (row - anchor)
-    totals: Array  # (clusters, 3): COUNT, WEIGHT and SQUARES, the sum of weight * |row - anchor|²
+    totals: Array  # (clusters, 3): the count, the weight, and the sum of weight * |row - anchor|²
 
 
 class Membership:
     """Which cluster each row is in, and the sums that follow."""
 
     def __init__(self, points: Points, n_clusters: int) -> None:
-        self._points = points
-        self.labels = np.full(points.n_rows, NO_CLUSTER, np.int32)
-        self.sums = Sums(np.zeros((n_clusters, len(points.anchor) + points.rows.n_sparse)), np.zeros((n_clusters, 3)))
+        self._points, self.n_empty = points, n_clusters
+        self.labels = np.full(points.n_rows, _NO_CLUSTER, np.int32)
+        self._sums = Sums(np.zeros((n_clusters, len(points.anchor) + points.rows.n_sparse)), np.zeros((n_clusters, 3)))
         self._peaks = np.zeros((n_clusters, 3))
+        self._length = 32 + len(points.anchor) + len(points.rows.values) // points.n_rows
+        self._batch = min(_ROWS_A_CALL, _CELLS_A_CALL // self._length + 1, points.n_rows)
+        self._changes = np.empty((2 * self._batch, 2), np.int32)
 
-    def update(self, labels: Array) -> int:
-        """Take these labels, and say how many rows moved."""
-        moved = np.flatnonzero(labels != self.labels)
-        self._move(moved, labels)
-        if (self.sums.totals < self._peaks * _WORN).any():
-            for array in (*self.sums, self._peaks):
+    def update(self, labels: Array) -> bool:
+        """Take these labels, and say whether any row moved."""
+        moved = False
+        for start in range(0, len(labels), self._batch):
+            checkpoint()
+            if count := _list_changes(self.labels, labels, start, min(start + self._batch, len(labels)), self._changes):
+                self._apply(self._changes[:count])
+                moved = True
+        self.n_empty = _take_stock(self._sums.totals, self._peaks)
+        if self.n_empty < 0:
+            for array in (*self._sums, self._peaks):
                 array[:] = 0
-            self.labels[:] = NO_CLUSTER
-            self._move(np.arange(len(labels)), labels)
-        np.maximum(self._peaks, self.sums.totals, out=self._peaks)
-        return len(moved)
+            self.labels[:] = _NO_CLUSTER
+            self.update(labels)
+        return moved
 
-    def means(self, otherwise: Array) -> Array:
-        """The centre of each cluster that has rows."""
-        totals = self.sums.totals
-        return np.divide(
-            self.sums.points, totals[:, WEIGHT, None], out=otherwise.copy(), where=totals[:, COUNT, None] > 0
-        )
+    def weights(self) -> Array:
+        """Of each cluster; 0 for an empty one."""
+        return self._sums.totals[:, _WEIGHT].copy()
 
-    def empty_clusters(self) -> list[int]:
-        return np.flatnonzero(self.sums.totals[:, COUNT] == 0).tolist()
+    def means(self, previous: Array) -> tuple[Array, float]:
+        """The new centres, and their total squared movement. That of an empty cluster stays."""
+        centres = np.empty_like(previous)
+        return centres, _divide(self._sums, previous, centres)
 
     def variance(self) -> float:
         """The mean of the columns' variances."""
-        _, weight, squares = self.sums.totals.sum(axis=0)
-        mean = self.sums.points.sum(axis=0) / weight
+        _, weight, squares = self._sums.totals.sum(axis=0)
+        mean = self._sums.points.sum(axis=0) / weight
         return max(float(squares / weight - np.square(mean).sum()), 0.0) / len(mean)
 
-    def _move(self, moved: Array, labels: Array) -> None:
+    def _apply(self, changes: Array) -> None:
         """Each thread has clusters of its own and takes their rows in order, so no sum depends on the threads."""
         points, n_clusters = self._points, len(self._peaks)
-        length = 16 + len(points.anchor) + len(points.rows.values) // points.n_rows
-        n_threads = thread_count() if len(moved) * length > _CELLS_FOR_THREADS else 1
+        if len(changes) * self._length < _CELLS_FOR_THREADS or thread_count() == 1:
+            _move_rows(points.rows, points.anchor, points.weights, changes, self._sums)
+            return
 
         def work(clusters: tuple[int, int]) -> None:
             first, last = clusters
-            own = Sums(*(array[first:last].copy() for array in self.sums)) if n_threads > 1 else self.sums
-            for start, stop in partitions(len(moved), _CELLS_A_CALL // length + 1):
-                checkpoint()
-                rows, changes = moved[start:stop], np.empty(2 * (stop - start) + _AHEAD + 1, np.int64)
-                _move_rows(points.rows, points.anchor, points.weights, rows, self.labels, labels, first, own, changes)
-            if own is not self.sums:  # it was a copy, so that no two threads wrote to one cache line
-                self.sums.points[first:last], self.sums.totals[first:last] = own
+            own = Sums(*(array[first:last].copy() for array in self._sums))  # so that threads share no cache line
+            chosen = np.empty((len(changes) + 1, 2), np.int32)
+            count = _choose_changes(changes, first, last, chosen)
+            _move_rows(points.rows, points.anchor, points.weights, chosen[:count], own)
+            self._sums.points[first:last], self._sums.totals[first:last] = own
 
-        parallel_map(work, partitions(n_clusters, -(-n_clusters // n_threads)))
-        self.labels[:] = labels
+        parallel_map(work, partitions(n_clusters, -(-n_clusters // thread_count())))
+
+
+@kernel
+def _list_changes(old: Array, new: Array, start: int, stop: int, changes: Array) -> int:
+    """Update `old`. A change is a row, and twice a cluster's number plus 1 if the row leaves it."""
+    count = 0
+    for first in range(start, stop, 64):
+        if first + 64 <= stop:
+            moved = bits(load(old, first, 64) != load(new, first, 64))
+        else:
+            moved = 0
+            for k in range(stop - first):
+                moved |= np.int64(old[first + k] != new[first + k]) << k
+        while moved:
+            i = first + lowest_bit(moved)
+            changes[count, 0], changes[count, 1] = i, 2 * new[i]
+            changes[count + 1, 0], changes[count + 1, 1] = i, 2 * old[i] + 1
+            count += 1 + (old[i] != _NO_CLUSTER)
+            old[i], moved = new[i], moved & moved - 1
+    return count
+
+
+@kernel
+def _choose_changes(changes: Array, first: int, last: int, chosen: Array) -> int:
+    """Those of the clusters from `first` up to `last`, numbered from 0."""
+    count = np.uintp(0)
+    for k in range(len(changes)):
+        chosen[count, 0], chosen[count, 1] = changes[k, 0], changes[k, 1] - 2 * first
+        count += np.uintp(np.uintp(changes[k, 1] - 2 * first) < np.uintp(2 * (last - first)))
+    return np.int64(count)
 
 
 @inline
@@ -97,38 +132,47 @@ def _add_row(rows: Rows, i: int, anchor: Array, weight: float, out: Array) -> fl
         squared += offset * offset
         out[j] += offset * weight
     if rows.n_sparse:
-        for at in range(np.uintp(rows.starts[i]), np.uintp(rows.starts[i + 1])):
+        for at in range(np.uintp(rows.starts[i]), np.uintp(rows.starts[np.intp(i) + 1])):
             squared += rows.values[at] * rows.values[at]
             out[np.uintp(len(row) + rows.columns[at])] += rows.values[at] * weight
     return squared
 
 
 @kernel
-def _move_rows(
-    rows: Rows,
-    anchor: Array,
-    weights: Array,
-    moved: Array,
-    old: Array,
-    new: Array,
-    first: int,
-    sums: Sums,
-    changes: Array,
-) -> None:
-    """`sums` holds the clusters from `first` on. A change is twice a row's number, plus 1 if the row leaves."""
-    count, n_clusters = np.uintp(0), np.uintp(len(sums.totals))
-    for k in range(len(moved)):
-        i = np.uintp(moved[k])
-        changes[count] = 2 * moved[k]
-        count += np.uintp(np.uintp(new[i] - first) < n_clusters)
-        changes[count] = 2 * moved[k] + 1
-        count += np.uintp(np.uintp(old[i] - first) < n_clusters)
-    for k in range(np.int64(count)):
-        for line in range(0, min(len(anchor), 64), 16):
-            prefetch(rows.dense, (changes[k + _AHEAD] >> 1) * len(anchor) + line)
-        i, leaves = changes[k] >> 1, changes[k] & 1
-        c, sign = new[i] + leaves * (old[i] - new[i]) - first, 1.0 - 2 * leaves
-        weight, totals = weights[i] * sign, sums.totals[c]
-        totals[SQUARES] += weight * _add_row(rows, i, anchor, weight, sums.points[c])
-        totals[COUNT] += sign
-        totals[WEIGHT] += weight
+def _move_rows(rows: Rows, anchor: Array, weights: Array, changes: Array, sums: Sums) -> None:
+    for k in range(len(changes)):
+        prefetch_row(rows.dense, changes[np.uintp(min(k + _AHEAD, len(changes) - 1)), 0])
+        i, c, sign = np.uintp(changes[k, 0]), np.uintp(changes[k, 1] >> 1), 1.0 - 2 * (changes[k, 1] & 1)
+        weight, totals = weights[i] * sign if len(weights) else sign, sums.totals[c]
+        totals[_SQUARES] += weight * _add_row(rows, i, anchor, weight, sums.points[c])
+        totals[_COUNT] += sign
+        totals[_WEIGHT] += weight
+
+
+@kernel
+def _take_stock(totals: Array, peaks: Array) -> int:
+    """How many clusters are empty; or -1 if the sums must be made afresh, as they must once a cluster empties."""
+    n_empty = 0
+    for c in range(len(totals)):
+        if totals[c, _WEIGHT] < peaks[c, _WEIGHT] * _WORN or totals[c, _SQUARES] < peaks[c, _SQUARES] * _WORN**2:
+            return -1
+        n_empty += totals[c, _COUNT] == 0
+        for k in range(3):
+            peaks[c, k] = max(peaks[c, k], totals[c, k])
+    return n_empty
+
+
+@kernel
+def _divide(sums: Sums, previous: Array, centres: Array) -> float:
+    moves, movement, width = splat(0.0, 8), 0.0, centres.shape[1]
+    for c in range(len(centres)):
+        filled = sums.totals[c, _COUNT] > 0
+        source, weight = (sums.points[c], sums.totals[c, _WEIGHT]) if filled else (previous[c], 1.0)
+        for j in range(0, width & ~7, 8):
+            mean = load(source, j, 8) / weight
+            store(centres[c], j, mean)
+            moves = fma(mean - load(previous[c], j, 8), mean - load(previous[c], j, 8), moves)
+        for j in range(width & ~7, width):
+            centres[c, j] = source[j] / weight
+            movement += (centres[c, j] - previous[c, j]) ** 2
+    return movement + total(moves)

@@ -6,7 +6,7 @@ lower bound on the true one for any input; with `slack` and both rows' `excess` 
 rule rows out by these bounds and settle the rest in float64: the choice of grid decides their speed, never a result.
 
 A *score* is one row's half norm less its product with another: half their squared distance, but for the other's half
-norm. It fits int32.
+norm. It fits int32. Half norms are rounded down.
 """
 
 import math
@@ -16,7 +16,7 @@ import numpy as np
 
 from granum.engines.tiles.panels import panel_lanes
 from granum.engines.tiles.product import ROWS
-from granum.engines.tiles.rows import eight
+from granum.engines.tiles.rows import eight, prefetch_row
 from granum.runtime.kernel import Array, frozen, inline, kernel, subroutine
 from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.partitions import map_partitions
@@ -28,20 +28,22 @@ MARGIN = 1 + 1e-9  # covers the rounding of a distance that is computed in float
 _LARGEST = 32767.0
 _FINEST_SCALE = 1e150  # below its inverse, squares underflow in float64
 _SAMPLE_CELLS = 1 << 17
-_CELLS = 1 << 19  # in a partition
+_CELLS = 1 << 20  # in a partition
+_AHEAD = 8  # rows
 
 
 class Grid(NamedTuple):
     centre: Array  # (columns,) float64
     steps: Array  # (columns,) float64: grid steps in a unit of each column
     scale: float  # grid steps in a unit of distance
-    slack: float  # in steps
+    slack: float  # the most steps that rounding can move two rows
     radius: float  # in steps
 
 
 class Snapped(NamedTuple):
     pairs: Array  # int32, two columns in each: (rows, pairs), or as panels (panels, pairs, LANES)
     half_norms: Array  # (rows,) int32; FAR after the last row
+    rounding: Array  # (rows,) float32: how many steps rounding moved each row
     excess: Array  # (rows,) float32: how many steps outside the ball each row was
 
 
@@ -63,8 +65,8 @@ def lay_grid(sample: Array, centre: Array, factors: Array | None = None) -> Grid
         offsets = (sample - centre) * factors
         norms = np.sort(np.sqrt(np.einsum("ij,ij->i", offsets, offsets)))
     reach = 1.25 * min(norms[-1], 4 * norms[len(norms) * 98 // 100] or norms[-1])
-    slack = math.sqrt(len(centre)) + 1.5  # the 1.5 is for halving norms and for square roots in float32
-    radius = _LARGEST - slack
+    slack = math.sqrt(len(centre)) * MARGIN
+    radius = _LARGEST - slack - 1
     scale = min(radius / float(reach), _FINEST_SCALE) if 0 < reach < np.inf else 1.0
     return Grid(np.array(centre), factors * scale, scale, slack, radius)
 
@@ -74,29 +76,28 @@ def mirrored(grid: Grid) -> Grid:
     return Grid(grid.centre, -grid.steps, grid.scale, grid.slack, grid.radius)
 
 
-def snap_rows(dense: Array, grid: Grid) -> Snapped:
-    """C-contiguous rows on the grid, filled up to whole tiles."""
-    count = round_up(len(dense), ROWS)
-    snapped = _empty((count, (dense.shape[1] + 1) // 2), count)
-    rows, size = frozen(dense), max(1, _CELLS // dense.shape[1])
-    map_partitions(lambda start, stop: _snap_rows(rows, grid, snapped, start, stop), len(dense), size)
-    return snapped
+def empty_rows(n_rows: int, n_columns: int) -> Snapped:
+    """Room for rows on the grid, filled up to whole tiles with at least one that is FAR."""
+    count = round_up(n_rows + 1, ROWS)
+    return _empty((count, (n_columns + 1) // 2), count)
 
 
-def snap_panels(dense: Array, grid: Grid) -> Snapped:
-    """C-contiguous rows on the grid, as panels."""
+def snap_panels(dense: Array, grid: Grid, order: Array | None = None, out: Snapped | None = None) -> Snapped:
+    """C-contiguous rows on the grid, as panels. `order` is int32."""
     count, depth = round_up(len(dense), LANES), (dense.shape[1] + 1) // 2
-    snapped, rows = _empty((count // LANES, depth, LANES), count), frozen(dense)
+    snapped = _empty((count // LANES, depth, LANES), count) if out is None else out
+    rows, chosen = frozen(dense), np.arange(len(dense), dtype=np.int32) if order is None else order
 
     def fill(start: int, stop: int) -> None:
-        _snap_panels(rows, grid, snapped, np.zeros((LANES, depth), np.int32), start, stop)
+        _snap_panels(rows, chosen, grid, snapped, np.zeros((LANES, depth), np.int32), start, stop)
 
-    map_partitions(fill, count // LANES, max(1, _CELLS // (LANES * dense.shape[1])))
+    map_partitions(fill, count // LANES, max(1, _CELLS // (LANES * (dense.shape[1] + 16))))
     return snapped
 
 
 def _empty(shape: tuple[int, ...], count: int) -> Snapped:
-    return Snapped(aligned_zeros(shape, np.int32), np.full(count, FAR, np.int32), np.zeros(count, np.float32))
+    rounding, excess = np.zeros((2, count), np.float32)
+    return Snapped(aligned_zeros(shape, np.int32), np.full(count, FAR, np.int32), rounding, excess)
 
 
 @inline
@@ -107,68 +108,69 @@ def score_limit(grid: Grid, distance: float, half_norm: int) -> int:
 
 
 @inline
-def fill_panel(pairs: Array, rows: Array, panel: Array) -> None:
-    """Put the given rows of `pairs` in the first lanes of a panel."""
-    for first in range(0, len(rows), 4):
-        last = len(rows) - 1
-        a, b = pairs[rows[first]], pairs[rows[min(first + 1, last)]]
-        c, d = pairs[rows[min(first + 2, last)]], pairs[rows[min(first + 3, last)]]
-        for j in range(pairs.shape[1]):
-            lanes = panel[j, first:]
-            lanes[0], lanes[1], lanes[2], lanes[3] = a[j], b[j], c[j], d[j]
-
-
-@inline
 def _round_row(row: Array, grid: Grid, shrink: float, out: Array) -> tuple[float, float]:
-    """Write the nearest grid point; return the squared norms before and after rounding."""
+    """Write the nearest grid point. Return its squared norm, and its squared distance from the row."""
     whole = len(row) & ~7
-    before = after = splat(0.0, 8)
+    norms = errors = splat(0.0, 8)
     for j in range(0, whole, 8):
         place = (eight(row, j) - load(grid.centre, j, 8)) * load(grid.steps, j, 8) * shrink
         point = nearest_whole(minimum(maximum(place, -_LARGEST), _LARGEST))
-        before, after = fma(place, place, before), fma(point, point, after)
+        norms, errors = fma(point, point, norms), fma(place - point, place - point, errors)
         store(out, j, convert(convert(point, np.int32), np.int16))
-    squared, rounded = total(before), total(after)
+    norm, error = (total(norms), total(errors)) if whole else (0.0, 0.0)
     for j in range(np.uintp(whole), np.uintp(len(row))):
         value = (row[j] - grid.centre[j]) * grid.steps[j] * shrink
         step = np.rint(value) if abs(value) <= _LARGEST else 0.0
-        squared, rounded = squared + value * value, rounded + step * step
+        norm, error = norm + step * step, error + (value - step) * (value - step)
         out[j] = np.int16(step)
-    return squared, rounded
+    return norm, error
 
 
 @subroutine
+def _pull_in(row: Array, grid: Grid, out: Array) -> tuple[float, float, float]:
+    """As `_round_row`, for a row that may lie outside the ball; then its excess."""
+    squared = 0.0
+    for j in range(len(row)):
+        squared += ((row[j] - grid.centre[j]) * grid.steps[j]) ** 2
+    if not squared < np.inf:  # so far out that any point of the ball gives a lower bound
+        for j in range(len(out)):
+            out[j] = 0
+        return 0.0, 0.0, np.inf
+    length = max(np.sqrt(squared), grid.radius)
+    norm, error = _round_row(row, grid, grid.radius / length, out)
+    return norm, error, (length - grid.radius) * (1 + 1e-6)
+
+
+@inline
 def _snap(row: Array, grid: Grid, pairs: Array, snapped: Snapped, at: int) -> None:
-    out, shrink = pairs.view(np.int16), 1.0
-    for attempt in range(2):
-        squared, rounded = _round_row(row, grid, shrink, out)
-        if attempt or squared <= grid.radius * grid.radius:
-            break
-        if not squared < np.inf:  # so far out that any point of the ball gives a lower bound
-            for j in range(len(out)):
-                out[j] = 0
-            snapped.excess[at], rounded = np.inf, 0.0
-            break
-        snapped.excess[at], shrink = np.sqrt(squared) * (1 + 1e-6) - grid.radius, grid.radius / np.sqrt(squared)
-    snapped.half_norms[at] = np.int32(rounded * 0.5)
+    out, excess = pairs.view(np.int16), 0.0
+    norm, error = _round_row(row, grid, 1.0, out)
+    if not (norm < (grid.radius - grid.slack) ** 2 and error <= 0.25 * len(row)):
+        norm, error, excess = _pull_in(row, grid, out)
+    snapped.half_norms[at], snapped.excess[at] = np.int32(norm * 0.5), excess
+    snapped.rounding[at] = np.sqrt(np.float32(error))
 
 
 @kernel
-def _snap_rows(dense: Array, grid: Grid, snapped: Snapped, start: int, stop: int) -> None:
-    for i in range(start, stop):
-        _snap(dense[i], grid, snapped.pairs[i], snapped, i)
-
-
-_IN_ORDER = np.arange(LANES)
+def snap_rows(dense: Array, grid: Grid, out: Snapped) -> None:
+    """Put C-contiguous rows on the grid, in the room that `empty_rows` made."""
+    for i in range(len(dense)):
+        _snap(dense[i], grid, out.pairs[i], out, i)
 
 
 @kernel
-def _snap_panels(dense: Array, grid: Grid, snapped: Snapped, scratch: Array, start: int, stop: int) -> None:
+def _snap_panels(dense: Array, order: Array, grid: Grid, out: Snapped, scratch: Array, start: int, stop: int) -> None:
+    depth = scratch.shape[1]
     for p in range(start, stop):
-        count = min(LANES, len(dense) - p * LANES)
-        for k in range(count):
-            _snap(dense[p * LANES + k], grid, scratch[k], snapped, p * LANES + k)
-        for k in range(count, LANES):
-            for j in range(scratch.shape[1]):
-                scratch[k, j] = 0
-        fill_panel(scratch, _IN_ORDER, snapped.pairs[p])
+        for k in range(LANES):
+            at = p * LANES + k
+            if at < len(order):
+                prefetch_row(dense, order[min(at + _AHEAD, len(order) - 1)])
+                _snap(dense[np.uintp(order[at])], grid, scratch[k], out, at)
+            else:
+                for j in range(depth):
+                    scratch[k, j] = 0
+        for first in range(0, LANES, 4):
+            for j in range(depth):
+                for k in range(4):
+                    out.pairs[p, j, np.uintp(first + k)] = scratch[np.uintp(first + k), j]

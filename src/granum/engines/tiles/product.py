@@ -9,7 +9,7 @@ import numpy as np
 
 from granum.engines.tiles.panels import PANEL_BYTES
 from granum.runtime.kernel import Array, inline
-from granum.runtime.vector import Vector, dot_add, lane, lanes_in, load
+from granum.runtime.vector import Vector, dot_add, lane, lanes_in, load, prefetch
 
 ROWS = 6
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
@@ -43,16 +43,28 @@ def row_starts(first: int, stop: int, step: int) -> tuple[int, int, int, int, in
 
 @inline
 def accumulate(
-    tile: Tile, left: Array, starts: tuple[int, ...], left_step: int, right: Array, at: int, right_step: int, depth: int
+    tile: Tile,
+    left: Array,
+    starts: tuple[int, ...],
+    left_step: int,
+    right: Array,
+    at: int,
+    right_step: int,
+    depth: int,
+    ahead: tuple[int, int] | None = None,
 ) -> Tile:
     """Add `left[starts[r] + j * left_step] * panel_row(right, at + j * right_step)` to `tile[r]`, for each j < depth.
 
     Places count elements, and both arrays are contiguous, so any layout or transpose is a choice of steps. The dtype
-    is float32, float64, or int32 that holds two int16 columns.
+    is float32, float64, or int32 that holds two int16 columns. `ahead` is a place in `right` and a step: from there,
+    two cache lines are fetched for each j, which hides the wait for a panel that is used only a few times.
     """
     s0, s1, s2, s3, s4, s5 = tile
     for j in range(depth):
         column, shift = panel_row(right, at + j * right_step), j * left_step
+        if ahead is not None:
+            prefetch(right, ahead[0] + j * ahead[1])
+            prefetch(right, ahead[0] + j * ahead[1] + (ahead[1] >> 1))
         s0 = dot_add(lane(load(left, starts[0] + shift, 1), 0), column, s0)
         s1 = dot_add(lane(load(left, starts[1] + shift, 1), 0), column, s1)
         s2 = dot_add(lane(load(left, starts[2] + shift, 1), 0), column, s2)

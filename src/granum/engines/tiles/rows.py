@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 from granum.engines.blocks import Blocks
 from granum.runtime.kernel import Array, frozen, inline
+from granum.runtime.memory import CACHE_LINE
 from granum.runtime.partitions import map_partitions
-from granum.runtime.vector import Vector, convert, every_other, lane, load
+from granum.runtime.vector import Vector, convert, every_other, lane, load, prefetch
 
 _CELLS = 1 << 18  # in a partition
 _NO_VALUES, _NO_PLACES = frozen(np.empty(0)), frozen(np.empty(0, np.int64))
@@ -41,6 +42,15 @@ def copy_rows(numbers: Array, dtype: DTypeLike | None = None) -> Array:
 
     map_partitions(fill, len(copy), max(16, _CELLS // max(1, copy.shape[1])))
     return copy
+
+
+@inline
+def prefetch_row(dense: Array, i: int) -> None:
+    """Start fetching a row. The processor goes on by itself after the first few cache lines."""
+    width, line = dense.shape[1], CACHE_LINE // dense.itemsize
+    for j in range(0, min(width, 8 * line), line):
+        prefetch(dense, i * width + j)
+    prefetch(dense, i * width + width - 1)
 
 
 @inline
