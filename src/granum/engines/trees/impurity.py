@@ -30,3 +30,15 @@ def information(weight: Vector) -> Vector:
     for coefficient in _ATANH_SERIES:
         series = fma(series, ratio * ratio, coefficient)
     return weight * fma(series, ratio, convert(convert(exponent, np.int32), np.float64))
+
+
+@inline
+def trusted_share(between: float, variance: float, n_levels: int) -> float:
+    """The share of the sum of squares between a category's levels that chance does not explain.
+
+    Ordering levels by the target finds a gain in pure noise, the more the more levels there are. One cut between two
+    levels is no freer than a cut of a number; for many levels, chance gets a margin of two standard deviations.
+    """
+    freedom = max(n_levels - 2, 0)
+    chance = variance * (freedom + 2 * max(np.sqrt(2.0 * freedom) - 4, 0.0))
+    return 1 - chance / between if between > chance >= 0 else 0.0

@@ -9,18 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.trees.forest.search import LANES
-from granum.runtime.kernel import Array, inline
+from granum.engines.trees.impurity import trusted_share
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.seeds import scramble
 from granum.runtime.vector import concatenate, interleave, lane, load, splat, store
 
 _RESOLUTION = 1 << 14  # keys over the range of the levels' means
-_FEW_LEVELS = 16  # a feature with no more in the node is still cut when nothing better is tried
-_LAST_RESORT = 1e-6
+FEW_LEVELS = 16  # a feature with no more in the node is still cut when nothing better is tried
+LAST_RESORT = 1e-6
 
 
 class Levels(NamedTuple):
     moments: Array  # (rows * 4,) float64: each row's weight, weight * target, 1 and target
-    totals: Array  # ((levels + 1) * 4,) float64: the same by key; zero between uses
+    totals: Array  # (4 * (levels + 1) * 4,) float64: the same by key; zero between uses
     present: Array  # (levels + 2,) uint32: the keys met
     keys: Array  # (levels + 1,) uint32: each one's place in the order
 
@@ -60,30 +61,29 @@ def _add_up(levels: Levels, column: Array, count: int, n_levels: int) -> int:
             n_present += np.uint64(lane(before, 0) == 0)
             store(totals, 4 * key, before + load(levels.moments, 4 * i, 4))
     else:
+        # With few levels, rows take turns among four copies of the totals, so that an add seldom waits for the last.
+        step = 4 * (n_levels + 1) if count > 8 * n_levels else 0
         for i in range(count):
-            key = column[np.uint64(i * LANES)]
-            store(totals, 4 * key, load(totals, 4 * key, 4) + load(levels.moments, 4 * i, 4))
+            at = 4 * signed(column[np.uint64(i * LANES)]) + (i & 3) * step
+            store(totals, at, load(totals, at, 4) + load(levels.moments, 4 * i, 4))
+        for at in range(0, step, 4):
+            for copy in range(at + step, 4 * step, step):
+                store(totals, at, load(totals, at, 4) + load(totals, copy, 4))
+                store(totals, copy, splat(0.0, 4))
         for level in range(n_levels + 1):
             present[n_present] = level
             n_present += np.uint64(totals[np.uint64(4 * level)] != 0)
-    return np.int64(n_present)  # type: ignore[return-value]
+    return signed(n_present)
 
 
 @inline
 def _trust(totals: Array, present: Array, mean: float, variance: float) -> float:
-    """The share of the spread between levels that chance does not explain, as in an analysis of variance.
-
-    Ordering levels by the target finds a gain in pure noise, the more the more levels there are. One cut between two
-    levels is no freer than a cut of a number; for many levels, chance gets a margin of two standard deviations.
-    """
     between = 0.0
     for key in present:
         sums = load(totals, 4 * key, 4)
         excess = lane(sums, 3) - mean * lane(sums, 2)
         between += excess * excess / lane(sums, 2)
-    freedom = len(present) - 2
-    chance = variance * (freedom + 2 * max(np.sqrt(2.0 * freedom) - 4, 0.0))
-    return 1 - chance / between if between > chance > 0 else 0.0
+    return trusted_share(between, variance, len(present))
 
 
 @inline
@@ -104,9 +104,9 @@ def order_levels(levels: Levels, keys: Array, count: int, n_levels: int, mean: f
         levels.keys[0] = 0
         for i in range(count):
             column[np.uint64(i * LANES)] = levels.keys[column[np.uint64(i * LANES)]]
-    elif len(present) > _FEW_LEVELS:
+    elif len(present) > FEW_LEVELS:
         for i in range(count):
             column[np.uint64(i * LANES)] = 0
     for key in present:
         store(totals, 4 * key, splat(0.0, 4))
-    return max(trust, _LAST_RESORT)
+    return max(trust, LAST_RESORT)
