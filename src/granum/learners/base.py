@@ -46,6 +46,7 @@ class Learner(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}  # added to those of the base classes
     _max_words: ClassVar[int] = MAX_WORDS  # features for each text column
     _takes_sparse: ClassVar[bool] = True  # whether X may be a sparse matrix
+    _takes_zero_weights: ClassVar[bool] = False  # whether `_fit_encoded` may leave rows without weight in the table
 
     schema_: Schema
 
@@ -83,7 +84,7 @@ class Learner(BaseEstimator):
                 draft.classes_ = classes
             rows = table if table.kept is None else replace(table, kept=None)
             target, row_weights = y, draft._weigh(y, weights)
-            if row_weights is not None and not (kept := row_weights > 0).all():
+            if not (row_weights is None or self._takes_zero_weights or (kept := row_weights > 0).all()):
                 rows = replace(table.take(np.flatnonzero(kept)), kept=kept)
                 target, row_weights = None if y is None else y[kept], row_weights[kept]
             draft._fit_rows(rows, target, row_weights)

@@ -4,7 +4,10 @@ import math
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from granum.learners.parameters import Integer, OneOf, Real, Rule
+from granum.runtime.kernel import Array
 
 SHARE = Real(above=0, maximum=1)
 SIZE_RULES: dict[str, Rule] = {
@@ -33,3 +36,8 @@ def features_tried(max_features: Any, n_features: int, n_in_table: int | None = 
     else:
         wanted = max_features * n_features
     return min(n_features, max(1, int(wanted)))
+
+
+def all_classes(shares: Array, n_classes: int) -> Array:
+    """A column for each class, from trees whose one output, when there are two classes, is the second's share."""
+    return np.concatenate([1 - shares, shares], axis=1) if n_classes == 2 else shares
