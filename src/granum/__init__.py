@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
     from granum.learners.kmeans import KMeans as KMeans
+    from granum.learners.pca import PCA as PCA
     from granum.runtime.errors import GranumError as GranumError
     from granum.runtime.errors import GranumWarning as GranumWarning
     from granum.runtime.settings import config as config
@@ -27,6 +28,7 @@ _HOMES = {
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
     "KMeans": "learners.kmeans",
+    "PCA": "learners.pca",
     "RandomForestClassifier": "learners.forest",
     "RandomForestRegressor": "learners.forest",
     "Schema": "table.schema",

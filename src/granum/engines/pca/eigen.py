@@ -1,0 +1,95 @@
+"""The leading eigenvalues and eigenvectors of a positive semi-definite matrix, largest first, as columns."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from granum.engines.pca.centred import product
+from granum.runtime.kernel import Array
+from granum.runtime.threads import checkpoint
+
+_EPS = float(np.finfo(np.float64).eps)
+_GRADED = 1e-7  # an eigenvalue below this share of the largest has lost half its digits
+_BLOCKS_KEPT, _MOST_BLOCKS = 2, 5
+
+
+def of_matrix(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Small eigenvalues keep their digits where they are small because their columns are."""
+    size, squares = len(matrix), matrix.diagonal()
+    if 6 * count < size:
+        wanted = (size - count, size - 1)
+        values, vectors = linalg.eigh(matrix, subset_by_index=wanted, driver="evx", check_finite=False)
+    else:
+        values, vectors = np.linalg.eigh(matrix)
+    values, vectors = values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
+    if values[-1] < _GRADED * values[0] and squares[squares > 0].min() < _GRADED * squares.max():
+        _, singular, axes = np.linalg.svd(_square_root(matrix))
+        return singular[:count] ** 2, axes[:count].T
+    return np.maximum(values, 0), vectors
+
+
+def _square_root(matrix: Array) -> Array:
+    """A triangle R, but for the order of its columns, with R'R = matrix. The largest columns lead."""
+    scales = np.sqrt(np.maximum(matrix.diagonal(), 0))
+    inverse = np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0)
+    values, vectors = np.linalg.eigh(matrix * inverse * inverse[:, None])
+    values[values < len(values) * _EPS * values[-1]] = 0
+    triangle, order = linalg.qr((vectors * np.sqrt(values)).T * scales, mode="r", pivoting=True, check_finite=False)
+    return triangle[:, np.argsort(order)]
+
+
+def of_operator(
+    apply: Callable[[Array], Array], start: Array, count: int, tol: float, most_rounds: int
+) -> tuple[Array, Array, bool]:
+    """By restarted block Lanczos from the columns of `start`; and whether every residual came within `tol`.
+
+    It is the randomised method with every power of the matrix kept, not only the last (Musco & Musco, 2015).
+    """
+    block = start.shape[1]
+    basis = _orthonormal(start)
+    images = apply(basis)
+    reduced = product(basis.T, images)
+    for remaining in range(most_rounds, -1, -1):
+        checkpoint()
+        values, mixes = np.linalg.eigh(reduced)
+        values, mixes = np.maximum(values[::-1], 0), mixes[:, ::-1]
+        vectors = product(basis, mixes[:, :block])
+        residuals = product(images, mixes[:, :block]) - vectors * values[:block]
+        norms = np.sqrt(np.einsum("ij,ij->j", residuals, residuals))
+        moving = norms > tol * np.maximum(values[:block], tol * values[0])
+        if not (moving[:count].any() and remaining):
+            break
+        if basis.shape[1] >= _MOST_BLOCKS * block:
+            kept = mixes[:, : _BLOCKS_KEPT * block]
+            basis, images, reduced = product(basis, kept), product(images, kept), np.diag(values[: kept.shape[1]])
+        fresh = _outside(basis, residuals[:, moving] / norms[moving])
+        if not fresh.shape[1]:  # the basis spans all that rounding lets it reach
+            return values[:count], vectors[:, :count], True
+        fresh_images, old = apply(fresh), basis.shape[1]
+        basis, images = np.hstack([basis, fresh]), np.hstack([images, fresh_images])
+        border = product(basis.T, fresh_images)
+        reduced = np.block([[reduced, border[:old]], [border.T]])
+    return values[:count], vectors[:, :count], not moving[:count].any()
+
+
+def _outside(basis: Array, columns: Array) -> Array:
+    """An orthonormal basis of what unit columns add to an orthonormal one."""
+    for _ in range(2):  # the second pass removes the first one's rounding
+        columns = _orthonormal(columns - product(basis, product(basis.T, columns)), least=1e-10)
+    return columns
+
+
+def _orthonormal(columns: Array, least: float = 0.0) -> Array:
+    values, mixes = np.linalg.eigh(product(columns.T, columns))
+    if not least and values[0] < 1e-3 * values[-1]:
+        return np.linalg.qr(columns)[0]
+    return product(columns, mixes[:, values > least] / np.sqrt(values[values > least]))
+
+
+def completed(axes: Array, count: int, random: np.random.Generator) -> Array:
+    """The rows of `axes`, then unit rows at right angles to them and to each other, up to `count`."""
+    if len(axes) >= count:
+        return axes
+    columns = np.hstack([axes.T, random.standard_normal((axes.shape[1], count - len(axes)))])
+    return np.vstack([axes, np.linalg.qr(columns)[0].T[len(axes) :]])

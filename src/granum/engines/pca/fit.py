@@ -1,0 +1,196 @@
+"""The solvers, and the choice between them. Call them within `serial_blas`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from granum.engines.blocks import Blocks
+from granum.engines.moments.scatter import Moments
+from granum.engines.pca import eigen, nipals
+from granum.engines.pca.centred import Centred, Scaling, product
+from granum.engines.pca.model import Components, is_single
+from granum.runtime.kernel import Array
+from granum.runtime.progress import Progress
+from granum.runtime.seeds import generator
+
+_SMALL_SIDE = 500  # a matrix of products up to this size costs next to nothing to decompose
+_SIGN_TIE = 1 - 1e-6  # loadings this close in size are equal, and the first of them sets the sign
+_SAFE_FLOAT32 = (1e-12, 1e12)  # the spreads whose squares float32 can add up
+
+
+@dataclass(frozen=True)
+class Settings:
+    count: int  # the most components
+    share: float | None  # of the variance, beyond which no more are needed
+    tol: float | None
+    max_iter: int
+    n_oversamples: int
+    power: int | None  # the randomised solver's rounds, if it is not to run until it converges
+    seed: int
+
+
+class Spectrum(NamedTuple):
+    axes: Array
+    squares: Array
+    explained: Array
+    n_iter: int = 1
+    converged: bool = True
+
+
+def choose_solver(matrix: Blocks, settings: Settings) -> str:
+    """For rows without gaps: the cheaper of products of the shorter side, and rounds of the randomised solver."""
+    (short, long), block = sorted((matrix.n_rows, matrix.n_features)), settings.count + settings.n_oversamples
+    cells = matrix.numbers.size + (0 if matrix.sparse is None else 30 * matrix.sparse.nnz)
+    direct = cells * min(short, cells / long) / 2 + 8 * short**3
+    rounds = 12 * (2 * cells * block + 100 * short * block**2)
+    if settings.share is not None and short > 4 * _SMALL_SIDE:
+        return "randomized"
+    if short > max(_SMALL_SIDE, 4 * block) and rounds < direct:
+        return "randomized"
+    return "covariance_eigh" if matrix.n_features <= max(matrix.n_rows, 64) else "gram"
+
+
+def unit_factors(spreads: Array, n_scaled: int) -> Array:
+    """What standardises the first `n_scaled` columns, and leaves the others. A constant gets 0."""
+    factors = np.ones(len(spreads))
+    factors[:n_scaled] = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)[:n_scaled]
+    return factors
+
+
+def from_moments(moments: Moments, n_dense: int, n_scaled: int, single: bool, settings: Settings) -> Components:
+    scatter, squares = moments.scatter, np.maximum(moments.scatter.diagonal(), 0)
+    factors = unit_factors(np.sqrt(squares / moments.weight), n_scaled)
+    if n_scaled:
+        scatter, squares = scatter * factors * factors[:, None], squares * factors**2
+    values, vectors = _leading(scatter, single, settings)
+    scaling = Scaling(moments.anchor[:n_dense], moments.mean, factors[:n_dense])
+    spectrum = _without_noise(Spectrum(vectors.T, values, values), squares, single)
+    return _components(spectrum, scaling, squares.sum(), moments.n_rows, moments.weight, single, settings)
+
+
+def _leading(products: Array, single: bool, settings: Settings) -> tuple[Array, Array]:
+    """A few eigenvectors of a large matrix come sooner by iteration, unless their values lie close together."""
+    size, block = len(products), settings.count + 10
+    if size > max(_SMALL_SIDE, 10 * block):
+        start = products[:, np.argsort(-products.diagonal(), kind="stable")[: 2 * block : 2]]
+        start = start + generator(0).standard_normal(start.shape) * start.max() * 1e-2
+        tol = 1e-6 if single else 1e-10
+        values, vectors, converged = eigen.of_operator(
+            lambda columns: product(products, columns), start, settings.count, tol, 2 * size // block
+        )
+        if converged and values[-1] > 1e-6 * values[0]:
+            return values, vectors
+    return eigen.of_matrix(products, settings.count)
+
+
+def from_rows(
+    matrix: Blocks, scaling: Scaling, spreads: Array, weights: Array | None, solver: str, settings: Settings
+) -> tuple[Components, Spectrum]:
+    """By any solver but the covariance one. `spreads` are the dense columns' deviations before scaling."""
+    single, widest = is_single(matrix), (spreads * scaling.factor).max(initial=0)
+    narrow = single and solver in ("gram", "randomized") and _SAFE_FLOAT32[0] < widest < _SAFE_FLOAT32[1]
+    rows = Centred(matrix, scaling, weights, np.float32 if narrow else np.float64)
+    squares = np.maximum(rows.column_squares(), 0)
+    total = float(squares.sum())
+    if solver in ("nipals", "gs_pca"):
+        spectrum = _one_by_one(rows, total, solver == "gs_pca", settings)
+    elif solver == "full":
+        _, singular, axes = np.linalg.svd(rows.dense, full_matrices=False)
+        spectrum = _without_noise(Spectrum(axes, singular**2, singular**2), squares * 1e-10, False)
+    else:
+        spectrum = _by_gram(rows, narrow, settings) if solver == "gram" else _randomized(rows, total, narrow, settings)
+        spectrum = _without_noise(spectrum, squares, narrow)
+    spectrum = spectrum._replace(squares=spectrum.squares * rows.unit, explained=spectrum.explained * rows.unit)
+    weight = float(matrix.n_rows if weights is None else weights.sum())
+    orthogonal = solver != "nipals"
+    fitted = _components(spectrum, scaling, total * rows.unit, matrix.n_rows, weight, single, settings, orthogonal)
+    return fitted, spectrum
+
+
+def _by_gram(rows: Centred, single: bool, settings: Settings) -> Spectrum:
+    return _from_scores(rows, _leading(rows.row_products(), single, settings)[1])
+
+
+def _from_scores(rows: Centred, unit_scores: Array) -> Spectrum:
+    """The axes that go with nearly exact scores, made exactly orthonormal."""
+    images = rows.transposed_times(unit_scores)
+    values, mixes = np.linalg.eigh(product(images.T, images))
+    if values[0] > 1e-6 * values[-1]:
+        return Spectrum(product(images, mixes[:, ::-1] / np.sqrt(values[::-1])).T, values[::-1], values[::-1])
+    axes, singular, _ = np.linalg.svd(images, full_matrices=False)
+    return Spectrum(axes.T, singular**2, singular**2)
+
+
+def _randomized(rows: Centred, total: float, single: bool, settings: Settings) -> Spectrum:
+    """It works on the shorter side. For a share of the variance, the count doubles until it is enough."""
+    is_wide, size, n_iter = rows.shape[0] < rows.shape[1], min(rows.shape), 0
+    random, tol = generator(settings.seed), settings.tol or (1e-3 if single else 1e-5)
+    first, second = (rows.transposed_times, rows.times) if is_wide else (rows.times, rows.transposed_times)
+
+    def apply(columns: Array) -> Array:
+        nonlocal n_iter
+        n_iter += 1
+        progress.advance()
+        return second(first(columns))
+
+    count, vectors = settings.count if settings.share is None else min(32, settings.count), np.empty((size, 0))
+    most_rounds = settings.max_iter if settings.power is None else settings.power
+    with Progress("Finding components", None) as progress:
+        while True:
+            fresh = random.standard_normal((size, min(count + settings.n_oversamples, size) - vectors.shape[1]))
+            start = np.hstack([vectors, fresh / np.sqrt(size)])
+            values, vectors, converged = eigen.of_operator(apply, start, count, tol, most_rounds)
+            if settings.share is None or count == settings.count or values.sum() > settings.share * total:
+                break
+            count = min(2 * count, settings.count)
+    spectrum = _from_scores(rows, vectors) if is_wide else Spectrum(vectors.T, values, values)
+    return spectrum._replace(n_iter=n_iter, converged=converged or settings.power is not None)
+
+
+def _one_by_one(rows: Centred, total: float, orthogonal: bool, settings: Settings) -> Spectrum:
+    found: list[nipals.Component] = []
+    random, tol = generator(settings.seed), settings.tol or 1e-9
+    with Progress("Finding components", settings.count if settings.share is None else None) as progress:
+        for component in nipals.components(rows, total, orthogonal, tol, settings.max_iter, random):
+            found.append(component)
+            progress.advance()
+            if len(found) == settings.count or sum(c.explained for c in found) > (settings.share or np.inf) * total:
+                break
+    count = settings.count if settings.share is None else max(1, len(found))
+    axes = eigen.completed(np.array([c.axis for c in found]).reshape(-1, rows.shape[1]), count, random)
+    squares, explained = np.zeros((2, count))
+    squares[: len(found)], explained[: len(found)] = [c.square for c in found], [c.explained for c in found]
+    n_iter = max((c.n_iter for c in found), default=1)
+    return Spectrum(axes, squares, np.maximum(explained, 0), n_iter, all(c.converged for c in found))
+
+
+def _without_noise(spectrum: Spectrum, column_squares: Array, single: bool) -> Spectrum:
+    """Zero for a variance that rounding alone could give its columns, so that whitening does not blow it up."""
+    noise = (2e-7 if single else 2e-14) * (np.square(spectrum.axes) @ column_squares)
+    squares = np.where(spectrum.squares > noise + 1e-30 * spectrum.squares[0], spectrum.squares, 0)
+    return spectrum._replace(squares=squares, explained=squares)
+
+
+def _components(
+    spectrum: Spectrum,
+    scaling: Scaling,
+    total: float,
+    n_rows: int,
+    weight: float,
+    single: bool,
+    settings: Settings,
+    orthogonal: bool = True,
+) -> Components:
+    count = settings.count
+    if settings.share is not None:
+        enough = np.cumsum(spectrum.explained) > settings.share * total
+        count = int(enough.argmax()) + 1 if enough.any() else max(1, np.count_nonzero(spectrum.squares))
+    axes = np.array(spectrum.axes[:count], order="C")
+    sizes = np.abs(axes)
+    leading = np.argmax(sizes >= _SIGN_TIE * sizes.max(axis=1, keepdims=True), axis=1)
+    axes *= np.sign(axes[np.arange(len(axes)), leading])[:, None]
+    counted = max(weight, n_rows)  # weights that average under 1 are shares, not counts
+    divisor = weight * (counted - 1) / counted or weight
+    squares, explained = spectrum.squares[:count].copy(), spectrum.explained[:count].copy()
+    return Components(*scaling, axes, squares, explained, float(total), divisor, orthogonal, single)

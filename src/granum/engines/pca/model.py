@@ -1,0 +1,156 @@
+"""Fitted components, and the scores of rows on them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from granum.engines.blocks import Blocks
+from granum.engines.pca.nipals import NO_EVIDENCE
+from granum.engines.tiles.panels import PANEL_BYTES, pack
+from granum.engines.tiles.product import ROWS, multiply
+from granum.runtime.errors import GranumError
+from granum.runtime.kernel import Array, frozen, kernel
+from granum.runtime.partitions import map_partitions
+from granum.runtime.vector import lanes_in, splat, store
+
+_BLOCK_ROWS = 8 * ROWS
+_WORK = 1 << 25  # multiplications in a partition
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """All arrays are float64. A value is centred and scaled as ((value - anchor) - mean) * factor."""
+
+    anchor: Array  # (dense columns,)
+    mean: Array  # (columns,)
+    factor: Array  # (dense columns,); sparse columns keep their scale
+    axes: Array  # (components, columns) unit rows
+    squares: Array  # (components,) squared singular values
+    explained: Array  # (components,) what each takes off the sum of squares; without gaps, `squares`
+    total: float  # the sum of squares of all columns
+    divisor: float  # from a sum of squares to a variance
+    orthogonal: bool  # whether the axes are at right angles
+    single: bool  # whether it was fitted on float32, and so scores float32 rows in float32
+
+    def check(self) -> None:
+        n_dense, width, count = self.anchor.size, self.mean.size, self.squares.size
+        shapes = [(n_dense,), (width,), (n_dense,), (count, width), (count,), (count,)]
+        arrays = [self.anchor, self.mean, self.factor, self.axes, self.squares, self.explained]
+        fitting = all(a.dtype == np.float64 and a.shape == shape for a, shape in zip(arrays, shapes, strict=True))
+        if not (fitting and count and n_dense <= width and self.divisor > 0):
+            raise GranumError("The record of the principal components is inconsistent.")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # panels suit only this processor
+
+    @cached_property
+    def _operands(self) -> dict[np.dtype, tuple[Array, Array, Array, Array]]:
+        return {}
+
+    def _operands_in(self, dtype: np.dtype) -> tuple[Array, Array, Array, Array]:
+        """The centre in two parts, the factors and the axes' panels."""
+        if dtype not in self._operands:
+            n_dense = len(self.anchor)
+            high = (self.anchor + self.mean[:n_dense]).astype(dtype)
+            low = ((self.anchor - high) + self.mean[:n_dense]).astype(dtype)
+            self._operands[dtype] = high, low, self.factor.astype(dtype), pack(self.axes[:, :n_dense].copy(), dtype)
+        return self._operands[dtype]
+
+    @cached_property
+    def _tails(self) -> Array:
+        """The sparse columns' loadings, (columns, components)."""
+        return self.axes[:, len(self.anchor) :].T.copy()
+
+    def score(self, matrix: Blocks) -> Array:
+        """(rows, components). A row with a gap is scored on its other cells; one with an infinity is not finite."""
+        numbers, (count, width) = frozen(matrix.numbers), self.axes.shape
+        dtype = np.dtype(np.float32 if self.single and is_single(matrix) else np.float64)
+        high, low, factor, panels = self._operands_in(dtype)
+        scores = np.empty((len(numbers), count), dtype)
+        tail_mean = self.mean[len(high) :] @ self._tails
+
+        def fill(start: int, stop: int) -> None:
+            out = scores[start:stop]
+            block, tile = np.empty((_BLOCK_ROWS, len(high)), dtype), np.empty((ROWS, panels.shape[2]), dtype)
+            finite = _project(numbers, start, high, low, factor, panels, block, tile, out)
+            tails = None if matrix.sparse is None else matrix.sparse[start:stop] @ self._tails - tail_mean
+            if tails is not None:
+                out += tails
+            if not (finite and self.orthogonal):
+                rows = np.flatnonzero(~np.isfinite(out[:, 0]) | (not self.orthogonal))
+                out[rows] = self._in_turn(numbers[start + rows], None if tails is None else tails[rows])
+
+        row_work = len(high) + (0 if matrix.sparse is None else 16 * matrix.sparse.nnz // max(1, len(numbers)))
+        with np.errstate(invalid="ignore", over="ignore"):
+            map_partitions(fill, len(numbers), max(_BLOCK_ROWS, _WORK // ((row_work + 8) * max(count, 64))))
+        return scores
+
+    def _in_turn(self, numbers: Array, tails: Array | None) -> Array:
+        """NIPALS's scores: each is the best fit to the observed cells that the earlier ones leave."""
+        n_dense = len(self.anchor)
+        residuals = np.ascontiguousarray(((numbers - self.anchor) - self.mean[:n_dense]) * self.factor)
+        scores = np.zeros((len(numbers), len(self.axes))) if tails is None else np.ascontiguousarray(tails)
+        _score_in_turn(residuals, *self._heads_and_overlaps, scores)
+        return scores
+
+    @cached_property
+    def _heads_and_overlaps(self) -> tuple[Array, Array]:
+        return self.axes[:, : len(self.anchor)].copy(), np.einsum("jk,jl->kl", self._tails, self._tails, order="C")
+
+
+def is_single(matrix: Blocks) -> bool:
+    dtypes = [matrix.numbers.dtype] * (matrix.widths[0] > 0) + ([] if matrix.sparse is None else [matrix.sparse.dtype])
+    return all(dtype == np.float32 for dtype in dtypes)
+
+
+@kernel
+def _project(
+    numbers: Array,
+    start: int,
+    high: Array,
+    low: Array,
+    factor: Array,
+    panels: Array,
+    block: Array,
+    tile: Array,
+    out: Array,
+) -> bool:
+    """Score the rows from `start` into `out`, and say whether all are finite."""
+    lanes, zeros, finite = panels.shape[2], splat(out.dtype.type(0), lanes_in(panels, PANEL_BYTES)), True
+    for first in range(0, len(out), _BLOCK_ROWS):
+        rows = block[: len(out) - first]
+        for i in range(len(rows)):
+            source, target = numbers[start + first + i], rows[i]
+            for j in range(len(target)):
+                target[j] = ((source[j] - high[j]) - low[j]) * factor[j]
+        for p in range(len(panels)):
+            for top in range(0, len(rows), ROWS):
+                at = 0
+                for sums in multiply(zeros, rows, top, panels, p):
+                    store(tile, at, sums)
+                    at += lanes
+                for r in range(min(ROWS, len(rows) - top)):
+                    target = out[first + top + r, p * lanes : (p + 1) * lanes]
+                    for k in range(len(target)):
+                        target[k] = tile[r, k]
+                    finite &= abs(target[0]) < np.inf
+    return finite
+
+
+@kernel(reorder=True)
+def _score_in_turn(residuals: Array, heads: Array, overlaps: Array, scores: Array) -> None:
+    """`scores` comes in as the sparse block's products with the axes, whose own products there are `overlaps`."""
+    for i in range(len(residuals)):
+        residual, own = residuals[i], scores[i]
+        for k in range(len(heads)):
+            above, below, head = own[k], overlaps[k, k], heads[k]
+            for earlier in range(k if below else 0):
+                above -= own[earlier] * overlaps[k, earlier]
+            for j in range(len(head)):
+                seen, loading = residual[j] == residual[j], head[j]
+                above += residual[j] * loading if seen else 0.0
+                below += loading * loading if seen else 0.0
+            own[k] = score = above / below if below > NO_EVIDENCE else 0.0
+            for j in range(len(head)):
+                residual[j] -= score * head[j]
