@@ -26,7 +26,7 @@ def _all_cases() -> dict:
 
 
 def _duration(seconds: float) -> str:
-    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("us", 1e-6)
     return f"{float(f'{seconds / size:.3g}'):g} {unit}"
 
 

@@ -10,7 +10,7 @@ from granum.engines.trees.impurity import ENTROPY, GINI, VARIANCE
 from granum.engines.trees.model import Trees
 from granum.engines.trees.predict import predict_sums
 from granum.learners.base import Classifier, Learner, Regressor
-from granum.learners.parameters import BOOLEAN, Integer, OneOf, Rule
+from granum.learners.parameters import BOOLEAN, Integer, OneOf, Real, Rule
 from granum.learners.tree_parameters import SHARE, SIZE_RULES, TREE_WORDS, features_tried, row_count
 from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
@@ -26,6 +26,8 @@ _SHARED_DOCS = """n_estimators : int, default 100
     min_samples_split, min_samples_leaf : int or float, default 2 and 1
         The fewest rows in a node that is split, and in a leaf; or, as a float, that share of the rows. A row counts
         as its weight if that is above 1.
+    min_weight_fraction_leaf : float, default 0
+        The least share of a tree's weight in a leaf.
     min_impurity_decrease : float, default 0
         The least fall in impurity, weighted by the node's share of the rows, that a split must bring.
     bootstrap : bool, default True
@@ -54,6 +56,7 @@ _SHARED_DOCS = """n_estimators : int, default 100
 class _Forest(Learner):
     _rules: ClassVar[dict[str, Rule]] = SIZE_RULES | {
         "n_estimators": Integer(1, 1_000_000),
+        "min_weight_fraction_leaf": Real(minimum=0, maximum=0.5),
         "bootstrap": BOOLEAN,
         "oob_score": BOOLEAN,
         "max_samples": Integer(1, 2**32 - 1) | SHARE | OneOf(None),
@@ -65,6 +68,7 @@ class _Forest(Learner):
     max_depth: int | None
     min_samples_split: float
     min_samples_leaf: float
+    min_weight_fraction_leaf: float
     max_features: float | str | None
     min_impurity_decrease: float
     bootstrap: bool
@@ -89,6 +93,7 @@ class _Forest(Learner):
             max_depth=int(self.max_depth or table.n_rows),
             min_split=row_count(self.min_samples_split, size),
             min_leaf=row_count(self.min_samples_leaf, size),
+            min_weight_share=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
             n_drawn=row_count(self.max_samples or 1.0, table.n_rows) if self.bootstrap else 0,
             keep_bags=bool(self.oob_score),
@@ -96,7 +101,7 @@ class _Forest(Learner):
         )
         forest = fit_forest(table.blocks, keys, y, n_classes, weights, settings)
         self.trees_: Trees = forest.trees
-        self.feature_importances_ = np.bincount(table.feature_columns, forest.importances, table.schema.n_columns)
+        self.feature_importances_ = table.schema.sum_by_column(forest.importances)
         if not self.oob_score:
             return None
         n_left_out = np.full(table.n_rows, settings.n_trees)
@@ -155,6 +160,7 @@ class RandomForestClassifier(_Forest, Classifier):
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = "sqrt",
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
@@ -219,6 +225,7 @@ class RandomForestRegressor(_Forest, Regressor):
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = 1.0,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 from granum.runtime.cache import KernelCache
@@ -17,14 +18,18 @@ from granum.runtime.cache import KernelCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 Array = NDArray[Any]
 
+# Casts for kernels. Numba adds a signed and an unsigned integer as floats, and tests a signed index for its sign.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
+
 # Lets sums be reordered and so vectorised. Unlike `fastmath=True`, it leaves NaN and infinity meaningful.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
     # Without Numba's runtime a kernel cannot allocate, and pays for no reference counts when it takes a view.
-    options = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True} | options
-    return numba.jit(**options)(function)
+    chosen: Any = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True} | options
+    return numba.jit(**chosen)(function)
 
 
 @overload

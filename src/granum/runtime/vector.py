@@ -196,23 +196,32 @@ def gather(array: Any, places: Any) -> Any:
     return vector, emit
 
 
-@_operation
-def gather_pairs(array: Any, places: Any, at: Any) -> Any:
-    """16 lanes: elements 2p and 2p + 1 for each of the 8 unsigned places p that start at `places[at]`."""
-    pair = VectorType(array.dtype, 2)
-
+def _gather_runs(array: Any, places: Any, at: Any, run: int) -> Any:
     def emit(context: Any, builder: Any, data: Any, indices: Any, first: Any) -> Any:
         start, parts = address(context, builder, places, indices, at, first, 8), []
+        part = context.get_value_type(VectorType(array.dtype, run))
         for k in range(8):
             place = context.cast(builder, builder.load(builder.gep(start, [_I32(k)])), places.dtype, types.intp)
-            pointer = address(context, builder, array, data, types.intp, builder.add(place, place), 2)
-            parts.append(builder.load(builder.bitcast(pointer, context.get_value_type(pair).as_pointer()), align=1))
+            pointer = address(context, builder, array, data, types.intp, builder.mul(place, place.type(run)), run)
+            parts.append(builder.load(builder.bitcast(pointer, part.as_pointer()), align=1))
         while len(parts) > 1:
             halves = zip(parts[::2], parts[1::2], strict=True)
             parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in halves]
         return parts[0]
 
-    return VectorType(array.dtype, 16), emit
+    return VectorType(array.dtype, 8 * run), emit
+
+
+@_operation
+def gather_listed(array: Any, places: Any, at: Any) -> Any:
+    """The elements at the 8 unsigned places that start at `places[at]`: cheaper than places held in a vector."""
+    return _gather_runs(array, places, at, 1)
+
+
+@_operation
+def gather_pairs(array: Any, places: Any, at: Any) -> Any:
+    """Like `gather_listed`, with elements 2p and 2p + 1 for each place p."""
+    return _gather_runs(array, places, at, 2)
 
 
 @_operation

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from granum.engines.blocks import Blocks
 from granum.engines.trees.nodes import (
     LEAF_ROW,
     LEVEL_LIST,
@@ -18,9 +19,10 @@ from granum.engines.trees.nodes import (
     set_words,
 )
 from granum.runtime.errors import GranumError
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed
+from granum.runtime.partitions import map_partitions
 
-Shape = tuple[int, Array, int]  # of the table: its number features, each category's levels, its sparse features
+Part = tuple[Array, Array, Array, Array]  # one tree's nodes (as words: records copy slowly), weights, routes and leaves
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,11 @@ class Trees:
             and bool(np.isfinite(self.leaves).all())
         )
         if not sound or not _all_sound(
-            *map(frozen, (self.nodes, self.weights, self.routes, self.starts, self.n_levels)),
+            frozen(self.nodes),
+            frozen(self.weights),
+            frozen(self.routes),
+            frozen(self.starts),
+            frozen(self.n_levels),
             self.n_numbers,
             self.n_features,
             self.n_outputs,
@@ -114,13 +120,36 @@ class Trees:
             raise GranumError("its trees are damaged")
 
 
+def copy_part(nodes: Array, weights: Array, routes: Array, leaves: Array) -> Part:
+    """A tree out of a grower's scratch."""
+    return nodes.view(np.uint64).copy(), weights[: len(nodes)].copy(), routes.copy(), leaves.copy()
+
+
+def assemble(parts: list[Any], blocks: Blocks) -> Trees:
+    """The `Part`s as one record. Each leaves the list once copied, so that a large forest is not held twice."""
+    starts = np.cumsum([(0, 0, 0), *((len(part[1]), len(part[2]), len(part[3])) for part in parts)], axis=0)
+    n_nodes, n_routes, n_leaves = starts[-1]
+    words, weights = np.empty(2 * n_nodes, np.uint64), np.empty(n_nodes, np.float32)
+    routes, leaves = np.empty(n_routes, np.uint64), np.empty((n_leaves, parts[0][3].shape[1]))
+
+    def move(first: int, stop: int) -> None:
+        (node, route, leaf), (node_end, route_end, leaf_end) = starts[first], starts[stop]
+        targets = words[2 * node : 2 * node_end], weights[node:node_end], routes[route:route_end], leaves[leaf:leaf_end]
+        for k, target in enumerate(targets):
+            np.concatenate([part[k] for part in parts[first:stop]], out=target)
+        parts[first:stop] = [None] * (stop - first)
+
+    map_partitions(move, len(parts), max(1, 100_000 * len(parts) // n_nodes))
+    return Trees(words.view(NODE), weights, routes, leaves, starts, blocks.widths[0], blocks.n_levels, blocks.widths[2])
+
+
 @inline
 def _list_is_sound(routes: Array, at: int) -> bool:
-    count, n_branches = np.int64(routes[at]), np.int64(routes[at + 1])
-    if not (0 <= count <= len(routes) - at - 3 and 0 <= np.int64(routes[at + 2]) < n_branches < 2**31):
+    count, n_branches = signed(routes[at]), signed(routes[at + 1])
+    if not (0 <= count <= len(routes) - at - 3 and 0 <= signed(routes[at + 2]) < n_branches < 2**31):
         return False
     for k in range(count):  # noqa: SIM110
-        if np.int64(routes[at + 3 + k]) & 0xFFFFFFFF >= n_branches:
+        if signed(routes[at + 3 + k]) & 0xFFFFFFFF >= n_branches:
             return False
     return True
 

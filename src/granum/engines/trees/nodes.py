@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.vector import count_bits, lowest_bit
 
 NODE = np.dtype([("value", "<f8"), ("child", "<u4"), ("test", "<u4")])
@@ -38,17 +38,17 @@ def write_node(node: Node, kind: int, feature: int, value: float, child: int, ga
 
 @inline
 def feature_of(node: Node) -> int:
-    return np.int64(node.test) >> 3  # type: ignore[return-value]
+    return signed(node.test) >> 3
 
 
 @inline
 def kind_of(node: Node) -> int:
-    return np.int64(node.test) >> 1 & 3  # type: ignore[return-value]
+    return signed(node.test) >> 1 & 3
 
 
 @inline
 def branch_count(node: Node, routes: Array) -> int:
-    return np.int64(routes[int(node.value) + 1]) if kind_of(node) == LEVEL_LIST else 2  # type: ignore[return-value]
+    return signed(routes[int(node.value) + 1]) if kind_of(node) == LEVEL_LIST else 2
 
 
 @inline
@@ -86,7 +86,7 @@ def finish_set(routes: Array, at: int, n_levels: int, gap_branch: int) -> tuple[
         return LEVEL_SET, words
     entry = at + words
     for k in range(words):
-        word = np.int64(routes[at + k])
+        word = signed(routes[at + k])
         routes[at + k] = 0
         while word:
             routes[entry] = (64 * k + lowest_bit(word) - 1) << 32 | 1 - gap_branch
@@ -101,23 +101,23 @@ def finish_set(routes: Array, at: int, n_levels: int, gap_branch: int) -> tuple[
 
 @inline
 def listed_branch(routes: Array, at: int, code: int) -> Any:
-    first, count = at + 3, np.int64(routes[at])
+    first, count = at + 3, signed(routes[at])
     while count > 1:
         half = count >> 1
-        first += half if np.int64(routes[first + half]) >> 32 <= code else 0
+        first += half if signed(routes[first + half]) >> 32 <= code else 0
         count -= half
-    if count and np.int64(routes[first]) >> 32 == code:
-        return np.int64(routes[first]) & 0xFFFFFFFF
-    return np.int64(routes[at + 2])
+    if count and signed(routes[first]) >> 32 == code:
+        return signed(routes[first]) & 0xFFFFFFFF
+    return signed(routes[at + 2])
 
 
 @inline
 def branch_taken(node: Node, routes: Array, cell: float) -> Any:
     """The branch for a number (NaN is a gap) or a category's code (-1 is a gap)."""
-    kind, gap_branch = kind_of(node), np.int64(node.test & 1)
+    kind, gap_branch = kind_of(node), signed(node.test & 1)
     if kind == NUMBER:
-        return gap_branch if cell != cell else np.int64(cell > node.value)
+        return gap_branch if cell != cell else signed(cell > node.value)
     if kind == LEVEL_LIST:
         return listed_branch(routes, int(node.value), int(cell))
     bit = int(node.value) * 64 + int(cell) + 1
-    return (np.int64(routes[bit >> 6]) >> (bit & 63) & 1) ^ gap_branch
+    return (signed(routes[bit >> 6]) >> (bit & 63) & 1) ^ gap_branch

@@ -8,7 +8,7 @@ from granum.engines.blocks import Blocks
 from granum.engines.trees.model import Trees
 from granum.engines.trees.nodes import LEAF_ROW, LEVEL_LIST, LEVEL_SET, feature_of, kind_of, listed_branch
 from granum.runtime.errors import GranumError
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed
 from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import thread_count
 from granum.runtime.vector import (
@@ -17,7 +17,7 @@ from granum.runtime.vector import (
     convert,
     count_bits,
     every_other,
-    gather,
+    gather_listed,
     gather_pairs,
     lane,
     lane_numbers,
@@ -29,7 +29,7 @@ from granum.runtime.vector import (
     store,
 )
 
-_IN_FLIGHT = 256  # rows that descend a tree together, so that one's cache miss hides behind the others' steps
+_IN_FLIGHT = 512  # rows that descend a tree together, so that one's cache miss hides behind the others' steps
 _TILE_CELLS = 1 << 20  # large, because each tile brings every tree into the cache anew
 _SPARSE_TILE_CELLS = 1 << 22
 _LANES = 8
@@ -46,7 +46,7 @@ def predict_sums(trees: Trees, blocks: Blocks, skipped: Array = _ALL_ROWS) -> Ar
     skipped = frozen(skipped)
 
     def add_tile(start: int, tile: Array) -> None:
-        scratch = np.empty((4, _IN_FLIGHT + 2 * _LANES), np.uint32)
+        scratch = np.empty((10, _IN_FLIGHT + 2 * _LANES), np.uint32)
         _add_leaves(*model, tile, skipped, start, scratch, sums[start : start + len(tile)])
 
     map_tiles(add_tile, trees, blocks, steps_per_row=10 * trees.n_trees)
@@ -87,37 +87,51 @@ def map_tiles(work: Callable[[int, Array], None], trees: Trees, blocks: Blocks, 
 
 @inline
 def _descend(nodes: Array, routes: Array, cells: Array, width: int, count: int, scratch: Array) -> None:
-    """Walk the `count` listed rows down a tree, a vector of them a step at a time, and list the leaves they reach."""
-    words, rows, places, ended_rows, ends = nodes.view(np.int64), scratch[0], scratch[1], scratch[2], scratch[3]
+    """Walk the `count` listed rows down a tree, and list the leaves that they reach.
+
+    A step is three passes over the rows still walking, one for each lookup, so that none waits for the one before.
+    """
+    rows, places, ended_rows, ends = scratch[0], scratch[1], scratch[2], scratch[3]
+    children, tests, lookups, branches = scratch[4], scratch[5], scratch[6], scratch[7]
+    words, flags, values = nodes.view(np.int64), routes.view(np.uint32), scratch[8:].view(np.float64)
     n_ended = 0
     while count:
-        kept = 0
-        for first in range(0, count, _LANES):
-            row, place, live = (
-                load(rows, first, _LANES),
-                load(places, first, _LANES),
-                lane_numbers(_LANES) < count - first,
-            )
-            node = gather_pairs(words, places, first)
-            value, links = reinterpret(every_other(node, 0), np.float64), reinterpret(every_other(node, 1), np.uint32)
-            child, test = every_other(links, 0), every_other(links, 1)
-            moves = live & (child != 0)
-            cell = convert(gather(cells, select(moves, row * width + (test >> 3), 0)), np.float64)
+        for at in range(0, count, _LANES):
+            node = gather_pairs(words, places, at)
+            links = reinterpret(every_other(node, 1), np.uint32)
+            child, test = select(lane_numbers(_LANES) < count - at, every_other(links, 0), 0), every_other(links, 1)
+            store(values, at, reinterpret(every_other(node, 0), np.float64))
+            store(children, at, child)
+            store(tests, at, select(child != 0, test, 0))
+            store(lookups, at, select(child != 0, load(rows, at, _LANES) * width + (test >> 3), 0))
+        for at in range(0, count, _LANES):
+            cell = convert(gather_listed(cells, lookups, at), np.float64)
+            value, test = load(values, at, _LANES), load(tests, at, _LANES)
             branch = select(cell != cell, test & 1, convert(cell > value, np.uint32))
             if len(routes):
-                is_set = moves & (test & 6 == 2 * LEVEL_SET)
-                bit = convert(convert(select(is_set, value * 64 + cell + 1, 0), np.int32), np.uint32)
-                marked = gather(routes.view(np.uint32), bit >> 5) >> (bit & 31)
-                branch = select(is_set, (marked ^ test) & 1, branch)
-                listed = bits(moves & (test & 6 == 2 * LEVEL_LIST))
+                is_set = test & 6 == 2 * LEVEL_SET
+                bit = convert(select(is_set, value * 64 + cell + 1, 0), np.uint32)
+                store(lookups, at, bit >> 5)
+                branch = select(is_set, bit & 31, branch)
+                listed = bits(test & 6 == 2 * LEVEL_LIST)
                 while listed:
                     k = lowest_bit(listed)
                     listed &= listed - 1
                     taken = listed_branch(routes, int(lane(value, k)), int(lane(cell, k)))
                     branch = select(lane_numbers(_LANES) == k, taken, branch)
-            stops = live ^ moves
+            store(branches, at, branch)
+        kept = 0
+        for at in range(0, count, _LANES):
+            row, child, branch = load(rows, at, _LANES), load(children, at, _LANES), load(branches, at, _LANES)
+            if len(routes):
+                test = load(tests, at, _LANES)
+                branch = select(
+                    test & 6 == 2 * LEVEL_SET, (gather_listed(flags, lookups, at) >> branch ^ test) & 1, branch
+                )
+            moves = child != 0
+            stops = (lane_numbers(_LANES) < count - at) ^ moves
             store(ended_rows, n_ended, compress(row, stops))
-            store(ends, n_ended, compress(place, stops))
+            store(ends, n_ended, compress(load(places, at, _LANES), stops))
             store(rows, kept, compress(row, moves))
             store(places, kept, compress(child + branch, moves))
             n_ended, kept = n_ended + count_bits(bits(stops)), kept + count_bits(bits(moves))
@@ -149,7 +163,7 @@ def _add_leaves(
                 listed, count = count, 0
                 for i in range(listed):
                     rows[count], row = i, first_row + start + i
-                    count += 1 - (np.int64(skipped[tree, row >> 3]) >> (row & 7) & 1)
+                    count += 1 - (signed(skipped[tree, row >> 3]) >> (row & 7) & 1)
             _descend(nodes, routes, tile[start:], tile.shape[1], count, scratch)
             for k in range(count):
                 leaf, row = nodes[ends[k]], ended_rows[k]

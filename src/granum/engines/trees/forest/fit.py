@@ -15,7 +15,7 @@ from granum.engines.trees.forest.refine import WIDE
 from granum.engines.trees.forest.search import BATCH, LANES, MOST_SLOTS, SLOT, Search, Tile
 from granum.engines.trees.forest.split import Draw
 from granum.engines.trees.impurity import VARIANCE
-from granum.engines.trees.model import Trees
+from granum.engines.trees.model import Part, Trees, assemble, copy_part
 from granum.engines.trees.nodes import NODE, feature_of, set_words, threshold_between
 from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.memory import aligned_zeros
@@ -33,6 +33,7 @@ class ForestSettings:
     max_depth: int
     min_split: float
     min_leaf: float
+    min_weight_share: float  # of the root's, in a leaf
     min_impurity_decrease: float
     n_drawn: int  # rows in a bootstrap sample; 0 takes every row once
     keep_bags: bool
@@ -66,7 +67,7 @@ def fit_forest(
     bags = np.zeros((settings.n_trees, -(-len(y) // 8) if settings.keep_bags else 0), np.uint8)
     local = threading.local()
 
-    def grow_tree(index: int) -> tuple[Array, ...]:
+    def grow_tree(index: int) -> tuple[Part, Array, Array]:
         if not hasattr(local, "grower"):
             local.grower = _Grower(keys, rows, n_classes, blocks.n_features, settings)
         grown = local.grower.grow(seeds[index : index + 1], bags[index])
@@ -76,16 +77,11 @@ def fit_forest(
     with Progress("Growing trees", settings.n_trees) as progress:
         grown = parallel_map(grow_tree, range(settings.n_trees))
     local.__dict__.clear()
-    *parts, features, shares = zip(*grown, strict=True)
-    importances = np.bincount(np.concatenate(features), np.concatenate(shares), blocks.n_features)
-    starts = np.zeros((settings.n_trees + 1, 3), np.int64)
-    for column, arrays in enumerate((parts[1], parts[2], parts[3])):
-        np.cumsum([len(array) for array in arrays], out=starts[1:, column])
-    nodes, node_weights, routes, leaves = map(np.concatenate, parts)
-    trees = Trees(
-        nodes.view(NODE), node_weights, routes, leaves, starts, blocks.widths[0], blocks.n_levels, blocks.widths[2]
-    )
-    return Forest(trees, importances / (importances.sum() or 1), bags)
+    features, shares = (np.concatenate([tree[k] for tree in grown]) for k in (1, 2))
+    importances = np.bincount(features, shares, blocks.n_features)
+    parts = [tree[0] for tree in grown]
+    grown.clear()
+    return Forest(assemble(parts, blocks), importances / (importances.sum() or 1), bags)
 
 
 def _prepare_rows(y: Array, n_classes: int, weights: Array | None, settings: ForestSettings) -> _Rows:
@@ -138,28 +134,36 @@ class _Grower:
             Draw(np.zeros(len(keys.dense_varying) + LANES, np.int32), settings.dense_tried),
             Draw(np.zeros(len(keys.sparse_varying) + LANES, np.int32), settings.sparse_tried),
         )
-        search = Search(
+        self._search = Search(
             settings.criterion,
             float(settings.min_leaf),
-            aligned_zeros(2 * (n_pairs + 2) * (MOST_SLOTS + 2) * SLOT, np.float64),
+            0.0,
+            aligned_zeros(3 * (n_pairs + 2) * (MOST_SLOTS + 2) * SLOT, np.float64),
             aligned_zeros(BATCH * LANES, np.int32),
             aligned_zeros(LANES, np.float64),
         )
         tile_keys = aligned_zeros((listed + 1) * LANES, np.int32)
-        tiles = (Tile(tile_keys, np.empty(2 * listed), np.empty(listed, np.int32), np.zeros(listed)) for _ in range(2))
+        tile, window = (
+            Tile(tile_keys, np.empty(2 * listed), np.empty(listed, np.int32), np.zeros(listed)) for _ in range(2)
+        )
         levels = Levels(
             aligned_zeros(4 * n_rows, np.float64),
-            aligned_zeros(4 * n_keys, np.float64),
+            aligned_zeros(16 * n_keys, np.float64),
             np.empty(n_keys + 1, np.uint32),
             np.empty(n_keys, np.uint32),
         )
         entries = Entries(
-            *np.zeros((3, n_rows), np.uint32), np.empty((n_rows, 2), np.int32), *np.empty((2, n_pairs, 3))
+            np.zeros(n_rows, np.uint32),
+            np.zeros(n_rows, np.uint32),
+            np.zeros(n_rows, np.uint32),
+            np.empty((n_rows, 2), np.int32),
+            np.empty((n_pairs, 3)),
+            np.empty((n_pairs, 3)),
         )
-        self._scratch = (search, *tiles, levels, entries)
+        self._scratch = tile, window, levels, entries
 
-    def grow(self, state: Array, bag: Array) -> tuple[Array, ...]:
-        """A tree's nodes (as words), weights, routes and leaves, then its features and their shares of its gain."""
+    def grow(self, state: Array, bag: Array) -> tuple[Part, Array, Array]:
+        """A tree, the features that it uses, and their shares of its gain."""
         keys, rows, settings, tree = self._keys, self._rows, self._settings, self._tree
         for draw, varying in zip(self._draws, (keys.dense_varying, keys.sparse_varying), strict=True):
             draw.features[: len(varying)] = varying
@@ -179,8 +183,23 @@ class _Grower:
         )
         min_split = float(max(settings.min_split, 2 * settings.min_leaf))
         limits = Limits(settings.max_depth, min_split, settings.min_impurity_decrease * rows.gain_unit * weight)
+        search = self._search._replace(min_weight=max(settings.min_weight_share * weight * (1 - 1e-12), 1e-300))
+        tile, window, levels, entries = self._scratch
         while True:
-            grow(keys.dense, keys.sparse, sample, tree, limits, *self._draws, *self._scratch, state)
+            grow(
+                keys.dense,
+                keys.sparse,
+                sample,
+                tree,
+                limits,
+                *self._draws,
+                search,
+                tile,
+                window,
+                levels,
+                entries,
+                state,
+            )
             n_nodes, n_routes, n_leaves, n_waiting, n_beside = tree.used.tolist()
             if not n_waiting:
                 break
@@ -191,15 +210,9 @@ class _Grower:
         _finish(tree.nodes[:n_nodes], tree.weights, tree.beside[:n_beside], *keys.cells)
         features = np.flatnonzero(tree.gains)
         gains = tree.gains[features]
-        parts = (
-            tree.nodes[:n_nodes].view(np.uint64),
-            tree.weights[:n_nodes],
-            tree.routes[:n_routes],
-            tree.leaves[:n_leaves],
-        )
-        grown = (*(part.copy() for part in parts), features, gains / gains.sum())
+        part = copy_part(tree.nodes[:n_nodes], tree.weights, tree.routes[:n_routes], tree.leaves[:n_leaves])
         tree.routes[:n_routes], tree.leaves[:n_leaves], tree.gains[features] = 0, 0, 0
-        return grown
+        return part, features, gains / gains.sum()
 
 
 def _with_room(array: Array, used: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from granum.engines.trees.forest.keys import DenseKeys, SparseKeys
 from granum.engines.trees.forest.search import LANES, Tile
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.vector import (
     concatenate,
     gather,
@@ -42,7 +42,7 @@ class Entries(NamedTuple):
 
 @inline
 def row_of(member: np.uint64) -> int:
-    return np.int64(np.uint32(member))  # type: ignore[return-value]
+    return signed(np.uint32(member))
 
 
 @inline
@@ -52,25 +52,22 @@ def gather_dense(dense: DenseKeys, features: Array, n_lanes: int, members: Array
     offsets, masks = gather(dense.offsets, chosen), select(used, gather(dense.masks, chosen), 0)
     first, last = least(offsets), greatest(offsets)
     octets, row_size = dense.octets, dense.row_size
-    if len(members) * max(row_size, 64) > _CACHED_BYTES:
-        for i in range(len(members)):
-            ahead = row_of(members[np.uint64(min(i + _AHEAD, len(members) - 1))]) * row_size
+    n_fetched = len(members) - _AHEAD if len(members) * max(row_size, 64) > _CACHED_BYTES else 0
+    for i in range(len(members)):
+        if i < n_fetched:
+            ahead = row_of(members[np.uint64(i + _AHEAD)]) * row_size
             prefetch(octets, ahead + first)
             prefetch(octets, ahead + last)
-            store(keys, i * LANES, gather_words(octets, row_of(members[i]) * row_size, offsets) & masks)
-    elif n_lanes <= 4:
-        for i in range(len(members)):
-            four = gather_words(octets, row_of(members[i]) * row_size, half(offsets, 0)) & half(masks, 0)
-            store(keys, i * LANES, concatenate(four, four * 0))
-    else:
-        for i in range(len(members)):
-            store(keys, i * LANES, gather_words(octets, row_of(members[i]) * row_size, offsets) & masks)
+        at = row_of(members[i]) * row_size
+        four = gather_words(octets, at, half(offsets, 0))
+        more = gather_words(octets, at, half(offsets, 1)) if n_lanes > 4 else four
+        store(keys, i * LANES, concatenate(four, more) & masks)
 
 
 @inline
 def dense_key(dense: DenseKeys, row: int, feature: int) -> int:
     at = row * dense.row_size + dense.offsets[feature]
-    return np.int64(least(gather_words(dense.octets, at, lane_numbers(1))) & dense.masks[feature])  # type: ignore[return-value]
+    return signed(least(gather_words(dense.octets, at, lane_numbers(1))) & dense.masks[feature])
 
 
 @inline
@@ -119,20 +116,20 @@ def list_entries(entries: Entries, n_found: int, lane: int, zero: int, tile: Til
             entries.listed_at[i], entries.listed[count] = count, i
             store(tile.keys, count * LANES, splat(np.int32(zero), LANES))
             count += 1
-        tile.keys[np.int64(entries.listed_at[i]) * LANES + lane] = entries.found[k, 1]
+        tile.keys[signed(entries.listed_at[i]) * LANES + lane] = entries.found[k, 1]
     return count
 
 
 @inline
 def close_listing(entries: Entries, node: Tile, pair_ends: Array, zero: int, tile: Tile, count: int) -> int:
-    """Give the listed rows their amounts, and add the rest as one summed row a histogram, so that zeros cost nothing."""
+    """Give the listed rows their amounts, and add the rest as one summed row a histogram: zeros cost nothing."""
     rest, n_pairs = entries.rest, len(pair_ends)
     for pair in range(n_pairs):
         for k in range(3):
             rest[pair, k] = entries.totals[pair, k]
     for at in range(count):
-        i = np.int64(entries.listed[at])
-        pair, amounts = node.pairs[i] if n_pairs > 1 else np.int32(0), load(node.amounts, 2 * i, 2)
+        i = signed(entries.listed[at])
+        pair, amounts = node.pairs[i] if n_pairs > 1 else 0, load(node.amounts, 2 * i, 2)
         store(tile.amounts, 2 * at, amounts)
         store(rest, 3 * pair, load(rest, 3 * pair, 2) - amounts)
         tile.pairs[at], tile.sizes[at] = pair, node.sizes[i]

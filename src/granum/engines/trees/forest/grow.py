@@ -20,10 +20,13 @@ from granum.engines.trees.nodes import (
     threshold_between,
     write_node,
 )
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 from granum.runtime.vector import lane, load, splat, store
 
 _WORK_BETWEEN_PAUSES = 30_000_000  # rows times features tried
+
+# In a small, deep node a slot holds only a few rows, and a finer cut would fit noise that later splits fit anyway.
+_ALWAYS_REFINED, _ROUGH_ROWS = 8, 128
 
 
 class Limits(NamedTuple):
@@ -75,7 +78,7 @@ def _number_pairs(members: Array, pairs: Array, pair_ends: Array) -> int:
         for i in range(len(members)):
             pair += np.uint64(members[i] >> np.uint64(33) != previous)
             pairs[i], pair_ends[pair], previous = pair, i + 1, members[i] >> np.uint64(33)
-    return np.int64(pair) + 1  # type: ignore[return-value]
+    return signed(pair) + 1
 
 
 @inline
@@ -93,7 +96,7 @@ def _write_leaf(tree: Sapling, at: int, members: Array, amounts: Array, targets:
     elif tree.leaves.shape[1] == 1:
         write_node(node, NUMBER, 0, lane(totals, 1) / weight, 0, 0)
     elif _is_pure(members, targets):
-        write_node(node, NUMBER, np.int64(members[0] >> np.uint64(32)), 1.0, 0, 0)
+        write_node(node, NUMBER, signed(members[0] >> np.uint64(32)), 1.0, 0, 0)
     else:
         shares = tree.leaves[tree.used[2]]
         for i in range(len(members)):
@@ -103,8 +106,9 @@ def _write_leaf(tree: Sapling, at: int, members: Array, amounts: Array, targets:
 
 
 @inline
-def _goes_right(key: int, cut: Cut) -> bool:
-    return np.uint32(key - cut.gap_branch) > np.uint32(cut.key - cut.gap_branch)  # a gap's 0 wraps to the top
+def _goes_right(key: int, cut: Cut) -> int:
+    """1 or 0. A gap's key of 0 wraps to the top if gaps go right."""
+    return signed(np.uint32(key - cut.gap_branch) > np.uint32(cut.key - cut.gap_branch))
 
 
 @inline
@@ -112,7 +116,7 @@ def _partition(sample: Sample, start: int, column: Array, cut: Cut, left: int, r
     """Copy a node's rows to where its children start, keeping their order, with no branch."""
     members, amounts = sample.members, sample.amounts
     for i in range(len(column)):
-        is_right = np.int64(_goes_right(column[i], cut))
+        is_right = _goes_right(column[i], cut)
         to = left + ((right - left) & -is_right)
         members[np.uint64(to)] = members[np.uint64(start + i)]
         store(amounts, 2 * to, load(amounts, 2 * (start + i), 2))
@@ -126,7 +130,7 @@ def _write_set(
     at = tree.used[1]
     for i in range(len(members)):
         key = dense_key(dense, row_of(members[i]), feature)
-        add_level(tree.routes, at, key - 1, np.int64(_goes_right(column[i], cut)) ^ gap_branch)
+        add_level(tree.routes, at, key - 1, _goes_right(column[i], cut) ^ gap_branch)
     kind, words = finish_set(tree.routes, at, dense.n_levels[feature], gap_branch)
     write_node(node, kind, feature, np.float64(at), tree.used[0], gap_branch)
     tree.used[1] += words
@@ -172,7 +176,7 @@ def grow(
             sample.amounts[2 * start : 2 * stop],
             sample.column[: stop - start],
         )
-        size = np.float64(len(members))
+        size = float(len(members))
         if len(sample.sizes):
             size = 0.0
             for i in range(len(members)):
@@ -194,6 +198,8 @@ def grow(
         if cut.gain < 0:
             _write_leaf(tree, at, members, amounts, sample.targets)
             continue
+        if depth >= _ALWAYS_REFINED and len(members) <= _ROUGH_ROWS:
+            cut = Cut(cut.gain, cut.lane, cut.key, 1, cut.gap_branch)
         cut, near = refine(node, sample.column, pair_ends, window, search, cut)
         n_right = near.n_above + near.n_gaps * cut.gap_branch
         if not 0 < n_right < len(members) or cut.gain < limits.min_gain:
@@ -203,7 +209,7 @@ def grow(
         gaps_alone = near.below == 0 or near.above == NO_KEY
         if gaps_alone:
             cut, n_right = Cut(cut.gain, 0, NO_KEY, 1, 1), near.n_gaps
-        gap_branch = cut.gap_branch if near.n_gaps else np.int64(2 * n_right > len(members))
+        gap_branch = cut.gap_branch if near.n_gaps else signed(2 * n_right > len(members))
         if feature < len(dense.n_levels) and dense.n_levels[feature]:
             _write_set(tree, tree.nodes[at], dense, feature, members, column, cut, gap_branch)
         else:

@@ -1,4 +1,4 @@
-"""A table as integer keys, which order each feature's values: ranks for numbers, code + 1 for categories, 0 for gaps."""
+"""A table as integer keys in the order of its values: ranks for numbers, code + 1 for categories, 0 for gaps."""
 
 from typing import NamedTuple
 

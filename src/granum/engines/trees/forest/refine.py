@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.trees.forest.search import LANES, SLOT, Cut, Search, Tile, best_cut
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.vector import (
     Vector,
     bits,
@@ -56,8 +56,8 @@ def _survey(column: Array, count: int, cut: int) -> Survey:
         n_gaps += count_bits(bits(inside & (keys == 0)))
     low, high = lowest_bit(bits(below == greatest(below))), lowest_bit(bits(above == least(above)))
     return Survey(
-        np.int64(greatest(below)),
-        np.int64(least(above)),
+        signed(greatest(below)),
+        signed(least(above)),
         lane(below_at, low) + low,
         lane(above_at, high) + high,
         n_above,
@@ -112,7 +112,7 @@ def _fill_window(node: Tile, column: Array, pair_ends: Array, sized: bool, near:
                 crowded |= (own != near.below) & (own != near.above)
                 key = own - low + 1 - (own > near.below) * (near.above - near.below - 1)
                 count = _append(window, count, key, load(node.amounts, 2 * i, 2), pair, node.sizes[np.uint64(i)])
-        count = _append_sum(window, count, np.int64(1), left, pair, left_sizes)
+        count = _append_sum(window, count, signed(1), left, pair, left_sizes)
         count = _append_sum(window, count, near.below - low + cut.width + 2, right, pair, right_sizes)
         start = pair_ends[pair]
     return count * crowded
@@ -120,13 +120,13 @@ def _fill_window(node: Tile, column: Array, pair_ends: Array, sized: bool, near:
 
 @inline
 def refine(node: Tile, column: Array, pair_ends: Array, window: Tile, search: Search, cut: Cut) -> tuple[Cut, Survey]:
-    """Search the slot on each side of the cut again, more finely, until slots are one key wide. Gaps keep their side."""
+    """Search the slot on each side of the cut again, until slots are one key wide. Gaps keep their side."""
     while True:
         near = _survey(column, pair_ends[len(pair_ends) - 1], cut.key)
         count = _fill_window(node, column, pair_ends, search.min_leaf > 1, near, cut, window) if cut.width > 1 else 0
         if count == 0:
             return cut, near
-        finer, gain, key = best_cut(window, search, count, np.int64(1), len(pair_ends)), cut.gain, cut.key
+        finer, gain, key = best_cut(window, search, count, signed(1), len(pair_ends)), cut.gain, cut.key
         if finer.gain >= gain:
             gain, key = finer.gain, finer.key + max(near.below - cut.width, 0) - 1
             key += (key > near.below) * (near.above - near.below - 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.trees.impurity import ENTROPY, GINI, VARIANCE, information, variance_gain
-from granum.runtime.kernel import Array, inline, subroutine
+from granum.runtime.kernel import Array, inline, signed, subroutine
 from granum.runtime.vector import (
     Vector,
     bits,
@@ -35,6 +35,7 @@ LANES = 8
 SLOT = 2 * LANES  # float64 in one slot of a histogram
 MOST_SLOTS = 256
 BATCH = 256  # rows whose places are worked out before any is added
+_MANY_ROWS = 8  # for each slot: from here, odd rows add to histograms of their own, so that fewer adds wait
 FEW_ROWS = 24  # up to here, comparing all pairs of keys is cheaper than a histogram and its refinement
 
 
@@ -48,7 +49,8 @@ class Tile(NamedTuple):
 class Search(NamedTuple):
     criterion: int
     min_leaf: float
-    histograms: Array  # (2 * (pairs + 2) * (MOST_SLOTS + 2) * SLOT,) float64: the pairs', one of sizes, and spare room
+    min_weight: float  # of a leaf; above zero
+    histograms: Array  # (3 * (pairs + 2) * (MOST_SLOTS + 2) * SLOT,) float64: the pairs', one of sizes, and spare room
     places: Array  # (BATCH * LANES,) int32
     trust: Array  # (LANES,) float64: the share of each lane's gain that counts
 
@@ -153,27 +155,58 @@ def _gains(search: Search, n_pairs: int, last: int, slot: int, gap_branch: int) 
             squares = _fold(left_terms) * right_weight * right_weight + _fold(right_terms) * left_weight * left_weight
             gain = (squares - _fold(terms) * both * 2) / (both * weight)
         gain = maximum(gain, 0)
-    allowed = (left_weight > 0) & (right_weight > 0)
+    allowed = minimum(left_weight, right_weight) >= search.min_weight
     if search.min_leaf > 1:
         left, right = _sides(histograms, n_pairs * stride, slot, last, gap_branch)
         allowed &= minimum(every_other(left, 0), every_other(right, 0)) >= search.min_leaf
     return select(allowed, gain, np.nan)
 
 
-@subroutine
-def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int) -> Cut:
-    """Search the first `count` rows and `n_lanes` lanes of the tile, whose other lanes must be constant."""
-    keys, histograms, places = tile.keys, search.histograms, search.places
+@inline
+def _key_ranges(keys: Array, count: int) -> tuple[Vector, Vector, Vector]:
+    """For each lane: one below its lowest known key, how far the known keys spread, and whether gaps mix with them."""
     store(keys, count * LANES, load(keys, 0, LANES))  # an odd number of rows is made even
     known = splat(np.uint32(0xFFFFFFFF), SLOT)
     low = high = load(keys, 0, SLOT)
     for at in range(0, count * LANES, SLOT):
         two = load(keys, at, SLOT)
         known, low, high = minimum(reinterpret(two - 1, np.uint32), known), minimum(two, low), maximum(two, high)
-    floor = reinterpret(minimum(half(known, 0), half(known, 1)), np.int32)  # one below the lowest known key
+    floor = reinterpret(minimum(half(known, 0), half(known, 1)), np.int32)
     highest = maximum(half(high, 0), half(high, 1))
-    spread = maximum(highest - floor - 1, 0)
-    has_gaps = (minimum(half(low, 0), half(low, 1)) == 0) & (highest > 0)
+    return floor, maximum(highest - floor - 1, 0), (minimum(half(low, 0), half(low, 1)) == 0) & (highest > 0)
+
+
+@inline
+def _accumulate(histograms: Array, size: int, stride: int, second_copy: int) -> None:
+    """Turn each histogram into running totals."""
+    for at in range(0, second_copy, SLOT):
+        store(histograms, at, load(histograms, at, SLOT) + load(histograms, at + second_copy, SLOT))
+    for start in range(0, size, stride):
+        running = load(histograms, start, SLOT)
+        for at in range(start + SLOT, start + stride, SLOT):
+            running += load(histograms, at, SLOT)
+            store(histograms, at, running)
+
+
+@inline
+def _scan(search: Search, n_pairs: int, last: int, any_gaps: int) -> tuple[float, int, int, int]:
+    """The best trusted gain, with its lane, slot and gap branch. Ties go to the first lane."""
+    best, choice = splat(-1.0, LANES), splat(0, LANES)
+    for gap_branch in range(1 + any_gaps):
+        for slot in range(1 - any_gaps + gap_branch, last):
+            gains = _gains(search, n_pairs, last, slot, gap_branch)
+            choice = select(gains > best, 2 * slot + gap_branch, choice)
+            best = maximum(gains, best)
+    best = select(best >= 0, best * load(search.trust, 0, LANES), -1)
+    winner = lowest_bit(bits(best == greatest(best)) | 1 << LANES - 1)
+    return greatest(best), winner, lane(choice, winner) >> 1, lane(choice, winner) & 1
+
+
+@subroutine
+def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int) -> Cut:
+    """Search the first `count` rows and `n_lanes` lanes of the tile, whose other lanes must be constant."""
+    keys, histograms, places = tile.keys, search.histograms, search.places
+    floor, spread, has_gaps = _key_ranges(keys, count)
     varies = (spread > 0) | has_gaps
     if not bits(varies):
         return Cut(-1.0, 0, 0, 1, 0)
@@ -182,9 +215,12 @@ def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int)
     slot_bits = 5 if count <= FEW_ROWS else _slot_bits(count, n_pairs)
     shift = maximum((reinterpret(convert(spread, np.float32), np.int32) >> 23) - (126 + slot_bits), 0)
     last = count if by_comparison else greatest(spread >> shift) + 1
-    stride, n_histograms = (last + 1) * SLOT, n_pairs + (search.min_leaf > 1)
-    for at in range(0, n_histograms * stride, SLOT):
+    stride = (last + 1) * SLOT
+    size = (n_pairs + (search.min_leaf > 1)) * stride
+    second_copy = size if count > FEW_ROWS + _MANY_ROWS * last * n_pairs else 0
+    for at in range(0, size + second_copy, SLOT):
         store(histograms, at, splat(0.0, SLOT))
+    lanes = concatenate(lane_numbers(LANES) * 2, lane_numbers(LANES) * 2 + second_copy)
     for first in range(0, count, BATCH):
         rows = min(BATCH, count - first)
         for at in range(0, rows * LANES, SLOT):
@@ -195,35 +231,33 @@ def best_cut(tile: Tile, search: Search, count: int, n_lanes: int, n_pairs: int)
                     slots = select(_twice(load(keys, other * LANES, LANES)) < two, slots + 1, slots)
             else:
                 slots = (two - _twice(floor + 1)) >> _twice(shift)
-            place = select(two > 0, slots + 1, 0) * SLOT + _twice(lane_numbers(LANES) * 2)
             # A constant lane would add to one place over and over, and each add would wait for the last.
-            aside = lane_numbers(SLOT) * 2 + (n_histograms * stride + (at & SLOT) * 2)
-            store(places, at, select(_twice(varies), place, aside))
+            aside = lane_numbers(SLOT) * 2 + (size + second_copy + (at & SLOT) * 2)
+            store(places, at, select(_twice(varies), select(two > 0, slots + 1, 0) * SLOT + lanes, aside))
         _fill(tile, search, first, rows, n_lanes, n_pairs, stride)
-    for start in range(0, n_histograms * stride, stride):
-        running = load(histograms, start, SLOT)
-        for at in range(start + SLOT, start + stride, SLOT):
-            running += load(histograms, at, SLOT)
-            store(histograms, at, running)
+    _accumulate(histograms, size, stride, second_copy)
 
-    best, choice = splat(-1.0, LANES), splat(0, LANES)
-    any_gaps = np.int64(bits(has_gaps) != 0)
-    for gap_branch in range(1 + any_gaps):
-        for slot in range(1 - any_gaps + gap_branch, last):
-            gains = _gains(search, n_pairs, last, slot, gap_branch)
-            choice = select(gains > best, 2 * slot + gap_branch, choice)
-            best = maximum(gains, best)
-    best = select(best >= 0, best * load(search.trust, 0, LANES), -1)
-    gain = greatest(best)
-    winner = lowest_bit(bits(best == gain) | 1 << LANES - 1)
-    slot, gap_branch = lane(choice, winner) >> 1, lane(choice, winner) & 1
+    gain, winner, slot, gap_branch = _scan(search, n_pairs, last, signed(bits(has_gaps) != 0))
     if by_comparison:
         cut = splat(np.int32(0), LANES)
         for i in range(count):
-            is_left = (
-                load(places, i * LANES, LANES) - (tile.pairs[i] * stride if n_pairs > 1 else 0) < (slot + 1) * SLOT
-            )
-            cut = maximum(select(is_left, load(keys, i * LANES, LANES), 0), cut)
-        return Cut(gain, winner, np.int64(lane(cut, winner)), 1, gap_branch)
-    width = 1 << np.int64(lane(shift, winner))
+            place = load(places, i * LANES, LANES) - (tile.pairs[i] * stride if n_pairs > 1 else 0)
+            cut = maximum(select(place < (slot + 1) * SLOT, load(keys, i * LANES, LANES), 0), cut)
+        return Cut(gain, winner, signed(lane(cut, winner)), 1, gap_branch)
+    width = 1 << signed(lane(shift, winner))
     return Cut(gain, winner, lane(floor, winner) + slot * width, width, gap_branch)
+
+
+@inline
+def greatest_variance_gain(amounts: Array, count: int) -> float:
+    """The gain of the best of all ways to part at most LANES rows: a cut in the order of their targets."""
+    pairs = load(amounts, 0, SLOT)
+    targets = every_other(pairs, 1) / every_other(pairs, 0)
+    left_weight = left_sum = right_weight = right_sum = splat(0.0, LANES)
+    for i in range(count):
+        is_left, weight, weighted = targets >= lane(targets, i), amounts[2 * i], amounts[2 * i + 1]
+        left_weight = select(is_left, left_weight + weight, left_weight)
+        right_weight = select(is_left, right_weight, right_weight + weight)
+        left_sum = select(is_left, left_sum + weighted, left_sum)
+        right_sum = select(is_left, right_sum, right_sum + weighted)
+    return greatest(maximum(variance_gain(left_weight, left_sum, right_weight, right_sum), 0))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.trees.forest.categories import Levels, list_moments, order_levels
+from granum.engines.trees.forest.categories import FEW_LEVELS, LAST_RESORT, Levels, list_moments, order_levels
 from granum.engines.trees.forest.gather import (
     Entries,
     close_listing,
@@ -14,11 +14,13 @@ from granum.engines.trees.forest.gather import (
     list_entries,
 )
 from granum.engines.trees.forest.keys import DenseKeys, SparseKeys
-from granum.engines.trees.forest.search import LANES, Cut, Search, Tile, best_cut
+from granum.engines.trees.forest.search import LANES, Cut, Search, Tile, best_cut, greatest_variance_gain
 from granum.engines.trees.impurity import VARIANCE
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.seeds import random_below, random_bits
 from granum.runtime.vector import splat, store
+
+_TOO_FEW_TO_ORDER = 6  # rows: they say nothing of their levels' means, which are then cut in the order of their codes
 
 
 class Draw(NamedTuple):
@@ -32,7 +34,7 @@ def _draw(draw: Draw, at: int, state: Array) -> int:
     other = np.uint64(at + random_below(state, len(features) - LANES - at))
     feature = features[other]
     features[other], features[np.uint64(at)] = features[np.uint64(at)], feature
-    return np.int64(feature)  # type: ignore[return-value]
+    return signed(feature)
 
 
 @inline
@@ -51,10 +53,11 @@ def best_dense(
     best, chosen = Cut(-1.0, 0, 0, 1, 0), -1
     listed, mean, variance = False, 0.0, 0.0
     drawn, available, count = 0, len(draw.features) - LANES, len(members)
-    while drawn < available:
-        # Any cut parts two rows as well as any other.
-        if best.gain >= 0 and (drawn >= draw.wanted or (count == 2 and search.trust[best.lane] == 1)):
-            break
+    # Most of a regression tree's nodes are tiny, and the first features tried usually part those as well as any can.
+    enough = np.inf
+    if search.criterion == VARIANCE and count <= LANES < draw.wanted:
+        enough = greatest_variance_gain(node.amounts, count) * (1 - 1e-9)
+    while drawn < available and best.gain < (enough if drawn < draw.wanted else 0):
         n_lanes = min(LANES, available - drawn, draw.wanted - drawn if drawn < draw.wanted else draw.wanted)
         for lane in range(n_lanes):
             _draw(draw, drawn + lane, state)
@@ -62,9 +65,11 @@ def best_dense(
         drawn += n_lanes
         gather_dense(dense, features, n_lanes, members, node.keys)
         store(search.trust, 0, splat(1.0, LANES))
-        for lane in range(n_lanes if count > 2 else 0):
+        for lane in range(n_lanes):
             n_levels = dense.n_levels[np.uint32(features[lane])]
-            if n_levels > 2:
+            if n_levels > 2 and count <= _TOO_FEW_TO_ORDER:
+                search.trust[lane] = 1.0 if n_levels <= FEW_LEVELS else LAST_RESORT
+            elif n_levels > 2:
                 if not listed:
                     of_classes, listed = search.criterion != VARIANCE, True
                     mean, variance = list_moments(levels, members, node.amounts, of_classes, random_bits(state))
@@ -97,11 +102,11 @@ def best_sparse(
     index_node(entries, members, node, pair_ends, search.min_leaf > 1)
     store(search.trust, 0, splat(1.0, LANES))
     while drawn < (available if best.gain < 0 else draw.wanted):
-        n_lanes = count = np.int64(0)
+        n_lanes = count = signed(0)
         while n_lanes < LANES and drawn < (available if best.gain < 0 and n_lanes == 0 else draw.wanted):
             features[n_lanes] = _draw(draw, drawn, state)
             drawn += 1
-            n_found = find_entries(sparse, np.int64(features[n_lanes]), members, entries)
+            n_found = find_entries(sparse, signed(features[n_lanes]), members, entries)
             count = list_entries(entries, n_found, n_lanes, sparse.zero, listing, count)
             n_lanes += n_found > 0
         if n_lanes:
