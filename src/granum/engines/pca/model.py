@@ -64,7 +64,7 @@ class Components:
 
     def score(self, matrix: Blocks) -> Array:
         """(rows, components). A row with a gap is scored on its other cells; one with an infinity is not finite."""
-        numbers, (count, width) = frozen(matrix.numbers), self.axes.shape
+        numbers, count = frozen(matrix.numbers), len(self.axes)
         dtype = np.dtype(np.float32 if self.single and is_single(matrix) else np.float64)
         high, low, factor, panels = self._operands_in(dtype)
         scores = np.empty((len(numbers), count), dtype)
