@@ -1,0 +1,1 @@
+"""Ways to cut a grown tree back. Each takes a `Grown` and gives a smaller one."""

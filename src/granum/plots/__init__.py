@@ -1,0 +1,1 @@
+"""Drawings of plain records. Matplotlib is imported only when one is drawn."""
