@@ -8,8 +8,14 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.auto.model import fit as fit
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
+    from granum.learners.fuzzy_neighbors import FuzzyKNeighborsClassifier as FuzzyKNeighborsClassifier
     from granum.learners.kmeans import KMeans as KMeans
+    from granum.learners.neighbor_votes import KNeighborsClassifier as KNeighborsClassifier
+    from granum.learners.neighbor_votes import KNeighborsRegressor as KNeighborsRegressor
+    from granum.learners.neighbors import NearestNeighbors as NearestNeighbors
     from granum.learners.pca import PCA as PCA
+    from granum.learners.svm import SVC as SVC
+    from granum.learners.svm import SVR as SVR
     from granum.runtime.errors import GranumError as GranumError
     from granum.runtime.errors import GranumWarning as GranumWarning
     from granum.runtime.settings import config as config
@@ -25,12 +31,18 @@ __version__ = "0.1.0"
 # Names load on first use, so that `import granum` and `granum --help` never wait for Numba or scikit-learn.
 _HOMES = {
     "AutoModel": "auto.model",
+    "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors",
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
     "KMeans": "learners.kmeans",
+    "KNeighborsClassifier": "learners.neighbor_votes",
+    "KNeighborsRegressor": "learners.neighbor_votes",
+    "NearestNeighbors": "learners.neighbors",
     "PCA": "learners.pca",
     "RandomForestClassifier": "learners.forest",
     "RandomForestRegressor": "learners.forest",
+    "SVC": "learners.svm",
+    "SVR": "learners.svm",
     "Schema": "table.schema",
     "SemiRandomKFold": "sampling.splits",
     "config": "runtime.settings",

@@ -1,0 +1,1 @@
+"""Convex problems: kernel machines by sequential minimal optimisation."""
