@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from granum.learners.base import Classifier, Regressor, _Supervised
+from granum.learners.base import Classifier, Regressor, Supervised
 from granum.learners.forest import RandomForestClassifier, RandomForestRegressor
 from granum.learners.parameters import OneOf, Rule
 from granum.runtime.errors import GranumError
@@ -39,7 +39,7 @@ def _forest_for(task: Task, n_rows: int, seed: int) -> Classifier | Regressor:
     return RandomForestClassifier(min_samples_split=least, random_state=seed)
 
 
-class AutoModel(_Supervised):
+class AutoModel(Supervised):
     """A model for one target, of classes or numbers, that is scored on held-out rows and then fitted on all of them.
 
     The learner is a random forest. Rows with a blank target are counted and left out.

@@ -212,7 +212,7 @@ def _check_length(name: str, length: int, shape: tuple[int, int]) -> None:
         raise GranumError(f"X has shape {shape} but {name} has shape ({length},). They must have the same rows.")
 
 
-class _Supervised(Learner):
+class Supervised(Learner):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         return super().fit(X, y, sample_weight)
 
@@ -234,7 +234,7 @@ class _Supervised(Learner):
         return predicted[scored], values.take(scored), None if weights is None else weights[scored]
 
 
-class Classifier(ClassifierMixin, _Supervised):
+class Classifier(ClassifierMixin, Supervised):
     """Write `_predict_proba`; or `_predict`, which gives codes, if there are no probabilities."""
 
     classes_: Array
@@ -289,7 +289,7 @@ class Classifier(ClassifierMixin, _Supervised):
         return targets.weigh_classes(getattr(self, "class_weight", None), y, self.classes_, weights)
 
 
-class Regressor(RegressorMixin, _Supervised):
+class Regressor(RegressorMixin, Supervised):
     """Write `_predict`."""
 
     def _predict(self, table: EncodedTable) -> Array:
