@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 from granum.learners.base import Classifier, Clusterer, Regressor, Transformer
 from granum.learners.parameters import BOOLEAN
+from granum.learners.unlabelled import UNLABELLED, SemiSupervised
 from granum.table.matrix import as_one_array
 
 
@@ -51,6 +52,15 @@ class NearestMean(OnMatrix, Classifier):
         return softmax(scores, axis=1)
 
 
+class NearestLabelledMean(SemiSupervised, NearestMean):
+    def __init__(self, *, unlabeled="auto", standardize=True, class_weight=None, roles=None, n_jobs=None):
+        self._keep(locals())
+
+    def _fit(self, table, y, weights):
+        known = np.flatnonzero(y != UNLABELLED)
+        super()._fit(table.take(known), y[known], None if weights is None else weights[known])
+
+
 class LeastSquares(OnMatrix, Regressor):
     def _fit(self, table, y, weights):
         weights = np.ones(len(y)) if weights is None else weights
@@ -85,4 +95,4 @@ class AsMatrix(OnMatrix, Transformer):
         return self._matrix(table)
 
 
-MINIMAL = [NearestMean, LeastSquares, FarthestFirst, AsMatrix]
+MINIMAL = [NearestMean, NearestLabelledMean, LeastSquares, FarthestFirst, AsMatrix]

@@ -49,6 +49,8 @@ def test_the_public_estimators_are_discovered():
 @pytest.mark.filterwarnings("ignore::granum.GranumWarning", "ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 def test_scikit_learns_checks(model):
+    if has("unlabeled")(model):
+        model.set_params(unlabeled=None)  # the checks use -1 as a class
     results = check_estimator(model, expected_failed_checks=excused(model), on_fail=None)
     failures = [f"{r['check_name']}: {r['exception']!r:.400}" for r in results if r["status"] == "failed"]
     assert not failures, "\n".join(failures)
