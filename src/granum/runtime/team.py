@@ -3,11 +3,13 @@
 Every member runs the same loop. A job is some tasks, and whoever ends the last one does the serial step and posts the
 next job. So nobody waits for a thread that holds no task, and a team whose helpers never get a core still finishes:
 
-    while (task := claim(board, member, n_members)) >= 0:
+    while True:
+        task = claim(board, member, n_members)
+        if task < 0:
+            return task == DONE
         do(task)
         if finish(board):
             post(board, serial_step())  # 0 tasks end the run
-    return task == DONE
 
 A run starts with one task posted. A task sees all that earlier jobs wrote.
 """
