@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.auto.model import AutoModel as AutoModel
     from granum.auto.model import fit as fit
+    from granum.learners.boosting import GradientBoostingClassifier as GradientBoostingClassifier
+    from granum.learners.boosting import GradientBoostingRegressor as GradientBoostingRegressor
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
     from granum.learners.fuzzy_neighbors import FuzzyKNeighborsClassifier as FuzzyKNeighborsClassifier
@@ -32,6 +34,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "AutoModel": "auto.model",
     "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors",
+    "GradientBoostingClassifier": "learners.boosting",
+    "GradientBoostingRegressor": "learners.boosting",
     "GranumError": "runtime.errors",
     "GranumWarning": "runtime.errors",
     "KMeans": "learners.kmeans",

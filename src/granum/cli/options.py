@@ -74,12 +74,12 @@ def check_output(output: Path, inputs: Sequence[Path]) -> None:
 
 def column_named(name: str, columns: Sequence[str], option: str) -> str:
     """The column that the user means, forgiving letter case and spacing."""
-    from granum.table.encoding import _hint, _listed
+    from granum.table.encoding import listing, suggestion
     from granum.table.reading.expected import respelled
 
     if name in columns:
         return name
     if found := respelled([name], columns):
         return next(iter(found))
-    hint = _hint(name, columns) or f" The columns are {_listed(columns)}."
+    hint = suggestion(name, columns) or f" The columns are {listing(columns)}."
     raise GranumError(f"There is no column {name!r} for {option}.{hint}")

@@ -9,9 +9,18 @@ from granum.engines.trees.forest.keys import make_keys
 from granum.engines.trees.impurity import ENTROPY, GINI, VARIANCE
 from granum.engines.trees.model import Trees
 from granum.engines.trees.predict import predict_sums
-from granum.learners.base import Classifier, Learner, Regressor
+from granum.learners.base import Classifier, Regressor
+from granum.learners.explaining import Explains
 from granum.learners.parameters import BOOLEAN, Integer, OneOf, Real, Rule
-from granum.learners.tree_parameters import SHARE, SIZE_RULES, TREE_WORDS, features_tried, row_count
+from granum.learners.tree_parameters import (
+    SHARE,
+    SIZE_RULES,
+    TREE_WORDS,
+    all_classes,
+    check_trees,
+    features_tried,
+    row_count,
+)
 from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState, root_seed
@@ -53,7 +62,7 @@ _SHARED_DOCS = """n_estimators : int, default 100
         With `oob_score`, the unweighted accuracy or R² of the out-of-bag predictions."""
 
 
-class _Forest(Learner):
+class _Forest(Explains):
     _rules: ClassVar[dict[str, Rule]] = SIZE_RULES | {
         "n_estimators": Integer(1, 1_000_000),
         "min_weight_fraction_leaf": Real(minimum=0, maximum=0.5),
@@ -118,10 +127,8 @@ class _Forest(Learner):
         sums /= self.trees_.n_trees
         return sums
 
-    def _check_trees(self, n_outputs: int) -> None:
-        trees = getattr(self, "trees_", None)
-        if not isinstance(trees, Trees) or not trees.n_trees or trees.n_outputs != n_outputs:
-            raise GranumError(f"The {type(self).__name__}'s trees do not match its target.")
+    def _additive(self) -> tuple[Trees, float, float]:
+        return self.trees_, 1 / self.trees_.n_trees, 0.0
 
 
 class RandomForestClassifier(_Forest, Classifier):
@@ -176,19 +183,16 @@ class RandomForestClassifier(_Forest, Classifier):
     def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
         out_of_bag = self._grow(table, y, len(self.classes_), weights)
         if out_of_bag is not None:
-            shares, scored = self._all_classes(out_of_bag), ~np.isnan(out_of_bag[:, 0])
+            shares, scored = all_classes(out_of_bag, len(self.classes_)), ~np.isnan(out_of_bag[:, 0])
             self.oob_decision_function_ = table.restore_rows(shares)
             self.oob_score_ = float(np.mean((shares.argmax(axis=1) == y)[scored]))
 
-    def _all_classes(self, shares: Array) -> Array:
-        return np.concatenate([1 - shares, shares], axis=1) if len(self.classes_) == 2 else shares
-
     def _predict_proba(self, table: EncodedTable) -> Array:
-        return self._all_classes(self._mean(table))
+        return all_classes(self._mean(table), len(self.classes_))
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        self._check_trees(len(self.classes_) if len(self.classes_) > 2 else 1)
+        check_trees(self, len(self.classes_) if len(self.classes_) > 2 else 1)
 
 
 class RandomForestRegressor(_Forest, Regressor):
@@ -251,4 +255,4 @@ class RandomForestRegressor(_Forest, Regressor):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        self._check_trees(1)
+        check_trees(self, 1)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from granum.engines.trees.model import Trees
 from granum.learners.parameters import Integer, OneOf, Real, Rule
+from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 
 SHARE = Real(above=0, maximum=1)
@@ -41,3 +43,10 @@ def features_tried(max_features: Any, n_features: int, n_in_table: int | None = 
 def all_classes(shares: Array, n_classes: int) -> Array:
     """A column for each class, from trees whose one output, when there are two classes, is the second's share."""
     return np.concatenate([1 - shares, shares], axis=1) if n_classes == 2 else shares
+
+
+def check_trees(model: Any, n_outputs: int) -> None:
+    """For a model read from a file."""
+    trees = getattr(model, "trees_", None)
+    if not isinstance(trees, Trees) or not trees.n_trees or trees.n_outputs != n_outputs:
+        raise GranumError(f"The {type(model).__name__}'s trees do not match its target.")

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
-from granum.table.encoding import _hint, _listed
+from granum.table.encoding import listing, suggestion
 from granum.table.source import Source
 
 
@@ -43,8 +43,8 @@ def find_column(source: Source, column: Any) -> int:
         return names.index(str(column))
     if isinstance(column, Integral) and -source.n_columns <= int(column) < source.n_columns:
         return int(column) % source.n_columns
-    known = f" Its columns are {_listed(names)}." if names else f" Give a position below {source.n_columns}."
-    raise GranumError(f"The table has no column {column!r}.{_hint(str(column), names) or known}")
+    known = f" Its columns are {listing(names)}." if names else f" Give a position below {source.n_columns}."
+    raise GranumError(f"The table has no column {column!r}.{suggestion(str(column), names) or known}")
 
 
 def without_column(table: Any, position: int) -> Any:

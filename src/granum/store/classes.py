@@ -13,6 +13,8 @@ CLASSES = {
     "Components": "engines.pca.model.Components",
     "DateColumn": "table.columns.DateColumn",
     "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors.FuzzyKNeighborsClassifier",
+    "GradientBoostingClassifier": "learners.boosting.GradientBoostingClassifier",
+    "GradientBoostingRegressor": "learners.boosting.GradientBoostingRegressor",
     "IgnoredColumn": "table.columns.IgnoredColumn",
     "KMeans": "learners.kmeans.KMeans",
     "KNeighborsClassifier": "learners.neighbor_votes.KNeighborsClassifier",

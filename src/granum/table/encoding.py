@@ -34,7 +34,7 @@ def learn_encoding(data: Any, roles: Roles = None, weights: Any = None, max_word
     source = data if isinstance(data, Source) else open_table(data)
     check_not_empty(source)
     if repeated := _repeated(source.names or ()):
-        raise GranumError(f"X has more than one column named {_listed(repeated)}. Rename or drop the extra ones.")
+        raise GranumError(f"X has more than one column named {listing(repeated)}. Rename or drop the extra ones.")
     given = _roles_by_position(roles, source)
     if (schema := _matrix_schema(source, given)) is not None:
         return EncodedTable(_pass_through(source.matrix, schema), schema)
@@ -102,14 +102,24 @@ def _repeated(names: Sequence[str]) -> list[str]:
     return [] if len(set(names)) == len(names) else [name for name, n in Counter(names).items() if n > 1]
 
 
-def _listed(names: Sequence[str]) -> str:
+def listing(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
-def _hint(name: str, known: Sequence[str]) -> str:
+def suggestion(name: str, known: Sequence[str]) -> str:
     by_folded = {other.strip().casefold(): other for other in known}
     close = get_close_matches(name.strip().casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def column_position(key: Any, names: Sequence[str], parameter: str) -> int:
+    """The column that a key of a parameter's dict means: a name, or else a position."""
+    if str(key) in names:
+        return names.index(str(key))
+    if isinstance(key, Integral) and 0 <= int(key) < len(names):
+        return int(key)
+    hint = suggestion(str(key), names) or f" Its columns are {listing(names)}."
+    raise GranumError(f"{parameter} names the column {key!r}, which X does not have.{hint}")
 
 
 def _roles_by_position(roles: Roles, source: Source) -> dict[int, str]:
@@ -121,14 +131,8 @@ def _roles_by_position(roles: Roles, source: Source) -> dict[int, str]:
     given = {}
     for key, role in roles.items():
         if not isinstance(role, str) or role not in ROLES:
-            raise GranumError(f"roles gives column {key!r} the role {role!r}. Choose from {_listed(ROLES)}.")
-        if str(key) in names:
-            given[names.index(str(key))] = role
-        elif isinstance(key, Integral) and 0 <= int(key) < len(names):
-            given[int(key)] = role
-        else:
-            hint = _hint(str(key), source.names or ()) or f" Its columns are {_listed(names)}."
-            raise GranumError(f"roles names the column {key!r}, which X does not have.{hint}")
+            raise GranumError(f"roles gives column {key!r} the role {role!r}. Choose from {listing(ROLES)}.")
+        given[column_position(key, names, "roles")] = role
     return given
 
 
@@ -149,7 +153,7 @@ def _find_columns(source: Source, schema: Schema, owner: str) -> list[int] | Non
     """Where each of the schema's columns is in the source; None if each is in its own place."""
     if source.names is None or not schema.named:
         if source.n_columns != schema.n_columns:
-            expected = f" Pass a table with the columns {_listed(schema.names)}." if schema.named else ""
+            expected = f" Pass a table with the columns {listing(schema.names)}." if schema.named else ""
             raise GranumError(
                 f"X has {source.n_columns} features, but {owner} is expecting {schema.n_columns} features as input."
                 + expected
@@ -160,11 +164,11 @@ def _find_columns(source: Source, schema: Schema, owner: str) -> list[int] | Non
     places = {name: j for j, name in enumerate(source.names)}
     needed = {column.name: None for column in schema.records if not isinstance(column, IgnoredColumn)}
     if missing := [name for name in needed if name not in places]:
-        hint = _hint(missing[0], [name for name in source.names if name not in needed])
+        hint = suggestion(missing[0], [name for name in source.names if name not in needed])
         plural = "s" * (len(missing) > 1)
-        raise GranumError(f"X lacks the column{plural} {_listed(missing)}, which {owner} was fitted on.{hint}")
+        raise GranumError(f"X lacks the column{plural} {listing(missing)}, which {owner} was fitted on.{hint}")
     if repeated := [name for name in _repeated(source.names) if name in needed]:
-        raise GranumError(f"X has more than one column named {_listed(repeated)}. Rename or drop the extra ones.")
+        raise GranumError(f"X has more than one column named {listing(repeated)}. Rename or drop the extra ones.")
     return [places.get(name, -1) for name in schema.names]
 
 

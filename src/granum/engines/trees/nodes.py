@@ -121,3 +121,12 @@ def branch_taken(node: Node, routes: Array, cell: float) -> Any:
         return listed_branch(routes, int(node.value), int(cell))
     bit = int(node.value) * 64 + int(cell) + 1
     return (signed(routes[bit >> 6]) >> (bit & 63) & 1) ^ gap_branch
+
+
+@inline
+def add_leaf(leaf: Node, leaves: Array, sums: Array, row: int) -> None:
+    if kind_of(leaf) == LEAF_ROW:
+        for output in range(sums.shape[1]):
+            sums[row, output] += leaves[int(leaf.value), output]
+    else:
+        sums[row, np.uint64(feature_of(leaf))] += leaf.value

@@ -6,7 +6,8 @@ import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.engines.trees.model import Trees
-from granum.engines.trees.nodes import LEAF_ROW, LEVEL_LIST, LEVEL_SET, feature_of, kind_of, listed_branch
+from granum.engines.trees.nodes import LEVEL_LIST, LEVEL_SET, add_leaf, listed_branch
+from granum.engines.trees.sweep import suits_sweep, sweep
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array, frozen, inline, kernel, signed
 from granum.runtime.partitions import map_partitions
@@ -42,6 +43,10 @@ def predict_sums(trees: Trees, blocks: Blocks, skipped: Array = _ALL_ROWS) -> Ar
     `skipped` has a row of bits for each tree, least significant first: the rows that it should leave out.
     """
     sums = np.zeros((blocks.n_rows, trees.n_outputs))
+    if not len(skipped) and suits_sweep(trees, blocks.n_rows):
+        _check_match(trees, blocks)
+        sweep(trees, blocks, sums)
+        return sums
     model = frozen(trees.nodes), frozen(trees.routes), frozen(trees.leaves), frozen(trees.starts)
     skipped = frozen(skipped)
 
@@ -53,13 +58,18 @@ def predict_sums(trees: Trees, blocks: Blocks, skipped: Array = _ALL_ROWS) -> Ar
     return sums
 
 
-def map_tiles(work: Callable[[int, Array], None], trees: Trees, blocks: Blocks, steps_per_row: int) -> None:
-    """`work(start, tile)` in parallel, on row-major tiles that hold every feature as a float."""
+def _check_match(trees: Trees, blocks: Blocks) -> None:
     n_numbers, n_categories, n_sparse = blocks.widths
     if (n_numbers, n_sparse) != (trees.n_numbers, trees.n_sparse) or (
         (n_categories or len(trees.n_levels)) and not np.array_equal(blocks.n_levels, trees.n_levels)
     ):
         raise GranumError("The model's trees do not match its columns: it is damaged.")
+
+
+def map_tiles(work: Callable[[int, Array], None], trees: Trees, blocks: Blocks, steps_per_row: int) -> None:
+    """`work(start, tile)` in parallel, on row-major tiles that hold every feature as a float."""
+    n_numbers, n_categories, n_sparse = blocks.widths
+    _check_match(trees, blocks)
     n_rows, n_dense = blocks.n_rows, n_numbers + n_categories
     width, dtype = max(1, n_dense + n_sparse), blocks.numbers.dtype
     if (n_sparse and blocks.sparse.dtype == np.float64) or (n_categories and blocks.n_levels.max() > 2**24):
@@ -166,9 +176,4 @@ def _add_leaves(
                     count += 1 - (signed(skipped[tree, row >> 3]) >> (row & 7) & 1)
             _descend(nodes, routes, tile[start:], tile.shape[1], count, scratch)
             for k in range(count):
-                leaf, row = nodes[ends[k]], ended_rows[k]
-                if kind_of(leaf) == LEAF_ROW:
-                    for output in range(sums.shape[1]):
-                        out[row, output] += leaves[int(leaf.value), output]
-                else:
-                    out[row, np.uint64(feature_of(leaf))] += leaf.value
+                add_leaf(nodes[ends[k]], leaves, out, ended_rows[k])
