@@ -127,11 +127,14 @@ class Learner(BaseEstimator):
             target, weights = self._encode_kept(labels, given, kept)
         dropped = not kept.all()
         rows = source.take(np.flatnonzero(kept)) if dropped else source
-        table = learn_encoding(rows, getattr(self, "roles", None), weights, self._max_words)
+        table = self._learn_encoding(rows, weights)
         warn_of_set_aside(table.schema)
         self._fit_rows(replace(table, kept=kept) if dropped else table, target, weights)
         if dropped:
             self._fit_dropped(source, np.flatnonzero(~kept))
+
+    def _learn_encoding(self, source: Source, weights: Array | None) -> EncodedTable:
+        return learn_encoding(source, getattr(self, "roles", None), weights, self._max_words)
 
     def _encode_kept(self, labels: Values | None, weights: Array | None, kept: Array) -> tuple[Any, Array | None]:
         if not kept.all():

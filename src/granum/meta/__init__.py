@@ -1,0 +1,1 @@
+"""Estimators that are built from other estimators, ours or anyone's."""
