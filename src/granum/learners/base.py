@@ -49,6 +49,7 @@ class Learner(BaseEstimator):
     _takes_zero_weights: ClassVar[bool] = False  # whether `_fit_encoded` may leave rows without weight in the table
 
     schema_: Schema
+    missing_markers_: tuple[str, ...]  # only if a command fitted it: the values of its --missing
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store each parameter as it was given: `self._keep(locals())` is the whole body of an `__init__`."""

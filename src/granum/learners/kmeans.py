@@ -217,6 +217,12 @@ class KMeans(Clusterer, Transformer):
         """
         return describe_centres(self._schema(), self._view, self.cluster_centers_, self.cluster_sizes_)
 
+    def plot_clusters(self, X: Any, ax: Any = None) -> Any:
+        """Draw the rows by cluster, in their first two principal components, and return the Matplotlib axes."""
+        from granum.learners.planes import plot_clusters
+
+        return self._run(lambda rows: plot_clusters(ax, rows, self._view, self._predict(rows), self._n_features_out), X)
+
     @property
     def cluster_centers_(self) -> Array:
         self._schema()

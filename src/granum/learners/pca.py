@@ -1,7 +1,8 @@
 """Principal component analysis."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from granum.engines.pca.centred import Scaling, moments_of_matrix, sparse_mean
 from granum.engines.pca.fit import Settings, choose_solver, from_moments, from_rows, unit_factors
 from granum.engines.pca.model import Components, is_single
 from granum.learners.base import Transformer
-from granum.learners.parameters import BOOLEAN, Integer, OneOf, Real, Rule
+from granum.learners.parameters import BOOLEAN, Integer, OneOf, Real, Rule, check_parameter
 from granum.runtime.blas import serial_blas
 from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
@@ -22,9 +23,6 @@ from granum.table.encoding import Roles
 from granum.table.matrix import MatrixView, plan_matrix
 from granum.table.scaling import all_finite, summarize
 from granum.table.targets import check_weights
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _AROUND_GAPS = ("gs_pca", "nipals")
 _MOST_SIDE = 10_000  # of a matrix of products, which then takes 800 MB
@@ -274,23 +272,22 @@ class PCA(Transformer):
         rows += self.mean_.astype(dtype)
         return rows
 
-    def plot_scree(self, ax: Any = None) -> "Figure":
-        """Draw each component's share of the variance and their running total, on `ax` or on a new figure."""
+    def plot_scree(self, ax: Any = None) -> Any:
+        """Draw each component's share of the variance and their running total, and return the Matplotlib axes."""
         from granum.plots.components import draw_scree
 
-        return draw_scree(self.explained_variance_ratio_, ax)
+        return draw_scree(ax, self.explained_variance_ratio_)
 
-    def plot_loadings(self, components: tuple[int, ...] = (0, 1, 2), top: int = 15) -> "Figure":
-        """Draw the `top` columns that weigh most in the given components, as far as the model has them."""
+    def plot_loadings(self, components: Iterable[int] = (0, 1, 2), top: int = 15, ax: Any = None) -> Any:
+        """Draw the `top` columns that weigh most in these rows of `components_`, and return the Matplotlib axes."""
         from granum.plots.components import draw_loadings
 
-        if not (shown := [k for k in components if 0 <= k < self.n_components_]) or top < 1:
-            raise GranumError(
-                f"components must hold a number from 0 to {self.n_components_ - 1}, and top must be positive; got "
-                f"{components!r} and {top!r}."
-            )
+        check_parameter("top", top, Integer(1))
+        rule = Integer(0, self.n_components_ - 1)
+        if not (isinstance(components, Iterable) and (shown := [int(k) for k in components if rule.accepts(k)])):
+            raise GranumError(f"components must be a list that holds {rule}; got {components!r}.")
         names, shares = self._view.names(self.schema_), self.explained_variance_ratio_[shown]
-        return draw_loadings(names, self.components_[shown], shown, shares, top)
+        return draw_loadings(ax, names, self.components_[shown], shown, shares, top)
 
     def _fitted(self) -> Components:
         self._schema()
@@ -362,6 +359,12 @@ class PCA(Transformer):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def matrix_width(table: EncodedTable) -> int:
+    """How many columns PCA makes of a table."""
+    view = _indicators_only(table, None)
+    return view.n_dense + view.n_sparse
 
 
 def _indicators_only(table: EncodedTable, weights: Array | None) -> MatrixView:
