@@ -121,12 +121,12 @@ class FuzzyKNeighborsClassifier(NeighborClassifier):
 
     def _classes_around(self) -> Array:
         """The class shares of each row's nearest other rows. A row of weight 3 has two copies of itself among them."""
-        k, weights = int(self.init_neighbors), self._kept.weights
-        _, rows = self._search(None, min(k, len(self._targets) - 1))
-        if weights is None:
+        k, voters = int(self.init_neighbors), self._kept.voters
+        _, rows = self._search(None, min(k if voters is None else voters.needed(k), len(self._targets) - 1))
+        if voters is None:
             return class_shares(self._targets[rows], np.ones(rows.shape), len(self.classes_))
-        copies = np.clip(weights[:, None] - 1, 0, k)
-        votes = np.hstack([copies, seats(weights[rows], k - copies) * np.minimum(weights[rows], 1)])
+        copies = np.clip(voters.sizes[:, None] - 1, 0, k)
+        votes = np.hstack([copies, seats(voters.sizes[rows], k - copies) * voters.strengths[rows]])
         return class_shares(np.hstack([self._targets[:, None], self._targets[rows]]), votes, len(self.classes_))
 
     def _renumber(self, places: Array) -> None:

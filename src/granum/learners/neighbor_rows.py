@@ -11,6 +11,7 @@ from granum.engines.blocks import GAP, Blocks
 from granum.engines.neighbors import metrics
 from granum.engines.neighbors.angles import unit_rows
 from granum.engines.neighbors.index import Index
+from granum.engines.neighbors.votes import Voters
 from granum.engines.tiles.rows import Rows, as_rows, copy_rows
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
@@ -62,6 +63,10 @@ class KeptRows:
     def space(self) -> "Space":
         return Space(self)
 
+    @cached_property
+    def voters(self) -> Voters | None:
+        return None if self.weights is None else Voters.of(self.weights)
+
     def check(self) -> None:
         n_numbers, n_codes, n_words = self.schema.widths
         sizes = [len(part) if part.ndim == 2 else 0 for part in self.numbers]
@@ -81,7 +86,7 @@ class KeptRows:
             raise GranumError("The record of the model's rows is inconsistent.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without the space
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without what is cached
 
 
 class Space:
@@ -98,7 +103,8 @@ class Space:
         if self._kind == "minkowski":
             factors = np.ones(view.n_dense)
             if kept.standardize:
-                factors[: len(view.spread)] = _inverses(view.spread)
+                scales = _inverses(view.spread)
+                factors[: len(scales)] = scales * np.sqrt(_shares(table, scales))
             metric = metrics.minkowski(float(kept.power), factors)
         else:
             metric = _gower(table) if self._kind == "gower" else metrics.cosine(rows.dense.shape[1])
@@ -125,12 +131,16 @@ def _inverses(spreads: Array) -> Array:
     return np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > np.finfo(np.float64).tiny)
 
 
+def _shares(table: EncodedTable, factors: Array) -> Array:
+    """For the first features: each of the user's columns that varies weighs 1, which a date's parts share."""
+    columns, varies = table.feature_columns[: len(factors)], factors > 0
+    return varies / np.maximum(np.bincount(columns, varies)[columns], 1)
+
+
 def _gower(table: EncodedTable) -> metrics.Metric:
-    """Each of the user's columns that varies weighs 1, which a date's parts share. Codes differ by at least 1."""
+    """Codes that differ do so by at least 1."""
     numbers, (n_numbers, n_codes, _) = table.blocks.numbers, table.blocks.widths
     ranges = np.fmax.reduce(numbers, axis=0).astype(np.float64) - np.fmin.reduce(numbers, axis=0)
     factors = np.concatenate([_inverses(ranges), table.blocks.n_levels > 1])
-    dense_columns, text_columns = np.split(table.feature_columns, [n_numbers + n_codes])
-    n_varying = np.bincount(dense_columns, factors > 0)[dense_columns]
-    shares = np.append((factors > 0) / np.maximum(n_varying, 1), len(np.unique(text_columns)))
+    shares = np.append(_shares(table, factors), len(np.unique(table.feature_columns[len(factors) :])))
     return metrics.gower(factors, np.repeat([np.inf, 1.0], [n_numbers, n_codes]), shares)

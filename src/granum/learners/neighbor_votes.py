@@ -21,7 +21,7 @@ Weighting = str | Callable[[Array], Array]
 _WEIGHTS = OneOf("uniform", "distance") | Instance(Callable, "a function of the distances")  # type: ignore[arg-type]
 
 COUNT_DOCS = """n_neighbors : int, default 5
-        How many training rows vote. A row of weight 3 counts as three rows.
+        How many training rows vote. A row of weight 3 counts as three rows, and one of weight 0.5 as half a row.
     standardize : bool, default True
         Whether numbers are scaled to unit variance."""
 _WEIGHTS_DOCS = """weights : "uniform", "distance" or callable, default "uniform"
@@ -44,20 +44,20 @@ class _Voting(NeighborSearch):
     def _ballots(self, table: EncodedTable, weighting: Weighting | float) -> tuple[Array, Array, Array]:
         """The neighbours, their votes, and their distances times their places. A number is an exponent of closeness."""
         check_parameter("n_neighbors", self.n_neighbors, Integer(1))
-        k, weights, n_rows = int(self.n_neighbors), self._kept.weights, len(self._targets)
+        k, voters, n_rows = int(self.n_neighbors), self._kept.voters, len(self._targets)
         if k > n_rows:
-            self._check_count("n_neighbors", k, n_rows if weights is None else np.maximum(weights, 1).sum())
-        distances, rows = self._search(table, min(k, n_rows))
+            self._check_count("n_neighbors", k, n_rows if voters is None else voters.sizes.sum())
+        distances, rows = self._search(table, min(k if voters is None else voters.needed(k), n_rows))
         if callable(weighting):
             votes = _checked_votes(weighting(distances), distances.shape)
         elif weighting == "uniform":
             votes = np.ones_like(distances)
         else:
             votes = closeness(distances, 1 if weighting == "distance" else float(weighting))
-        if weights is None:
+        if voters is None:
             return rows, votes, distances
-        places = seats(weights[rows], k)
-        return rows, votes * places * np.minimum(weights[rows], 1), np.where(places > 0, distances, 0) * places
+        places = seats(voters.sizes[rows], k)
+        return rows, votes * places * voters.strengths[rows], np.where(places > 0, distances, 0) * places
 
 
 def _checked_votes(returned: Any, shape: tuple[int, ...]) -> Array:

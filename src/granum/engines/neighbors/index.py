@@ -44,7 +44,7 @@ def prefers_tree(rows: Rows, metric: Metric) -> bool:
 
 
 class Index:
-    """`algorithm` is "auto", "brute" or "kd_tree". All give the same answers, so a tree is used only where it can be."""
+    """`algorithm` is "auto", "brute" or "kd_tree". All give the same answers. A tree is used only where it can be."""
 
     def __init__(self, rows: Rows, metric: Metric, algorithm: str) -> None:
         self._search: Descent | Screen | Scan

@@ -122,6 +122,6 @@ def _search(
             prefetch_row(dense, p * LANES + waiting[at, 1])
         for at in range(count):
             q, row = np.int64(waiting[at, 0]), p * LANES + waiting[at, 1]
-            if waiting[at, 2] < limits[q] and wanted(found, q, 0.0, row):
-                if offer(found, q, dense_distance(queries[q], dense[row], metric), row):
-                    limits[q] = _limit(found, q, snapped, grid, metric)
+            may_count = waiting[at, 2] < limits[q] and wanted(found, q, 0.0, row)
+            if may_count and offer(found, q, dense_distance(queries[q], dense[row], metric), row):
+                limits[q] = _limit(found, q, snapped, grid, metric)

@@ -1,13 +1,36 @@
 """From each query's neighbours, nearest first, to a prediction."""
 
+import math
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from granum.runtime.kernel import Array, frozen, kernel
 
+_LEAST_SIZE = 1 / 8  # bounds the search
+_GRAIN = 2.0**-20  # sizes are multiples of it, so that their sums are exact
 
-def seats(weights: Array, k: Array | float) -> Array:
-    """How many of the k places each neighbour takes. As if it were repeated, it takes its weight, and at least 1."""
-    sizes = np.maximum(weights, 1)
+
+class Voters(NamedTuple):
+    """Weighted rows. Nearest first, each takes its weight's worth of the k places, as if it were repeated."""
+
+    sizes: Array  # the places that each row can take
+    strengths: Array  # its vote for each place: below 1 for a row that is lighter than the least size
+
+    @classmethod
+    def of(cls, weights: Array) -> Self:
+        """A mean weight below 1 is rescaled to 1."""
+        weights = np.minimum(weights / min(weights.mean(), 1), 2.0**31)
+        sizes = np.maximum(np.rint(weights / _GRAIN) * _GRAIN, _LEAST_SIZE)
+        return cls(sizes, np.minimum(weights / _LEAST_SIZE, 1))
+
+    def needed(self, k: int) -> int:
+        """So many rows are sure to fill the places."""
+        return math.ceil(k / self.sizes.min())
+
+
+def seats(sizes: Array, k: Array | float) -> Array:
+    """How many of the k places each neighbour takes."""
     before = np.zeros_like(sizes)
     np.cumsum(sizes[:, :-1], axis=1, out=before[:, 1:])
     return np.clip(k - before, 0, sizes)
