@@ -18,6 +18,15 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.pca import PCA as PCA
     from granum.learners.svm import SVC as SVC
     from granum.learners.svm import SVR as SVR
+    from granum.learners.tree import DecisionTreeClassifier as DecisionTreeClassifier
+    from granum.learners.tree import DecisionTreeRegressor as DecisionTreeRegressor
+    from granum.meta.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from granum.meta.adaboost import AdaBoostRegressor as AdaBoostRegressor
+    from granum.meta.arcing import ArcingClassifier as ArcingClassifier
+    from granum.meta.bagging import BaggingClassifier as BaggingClassifier
+    from granum.meta.bagging import BaggingRegressor as BaggingRegressor
+    from granum.meta.voting import VotingClassifier as VotingClassifier
+    from granum.meta.voting import VotingRegressor as VotingRegressor
     from granum.runtime.errors import GranumError as GranumError
     from granum.runtime.errors import GranumWarning as GranumWarning
     from granum.runtime.settings import config as config
@@ -32,7 +41,14 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import granum` and `granum --help` never wait for Numba or scikit-learn.
 _HOMES = {
+    "AdaBoostClassifier": "meta.adaboost",
+    "AdaBoostRegressor": "meta.adaboost",
+    "ArcingClassifier": "meta.arcing",
     "AutoModel": "auto.model",
+    "BaggingClassifier": "meta.bagging",
+    "BaggingRegressor": "meta.bagging",
+    "DecisionTreeClassifier": "learners.tree",
+    "DecisionTreeRegressor": "learners.tree",
     "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors",
     "GradientBoostingClassifier": "learners.boosting",
     "GradientBoostingRegressor": "learners.boosting",
@@ -49,6 +65,8 @@ _HOMES = {
     "SVR": "learners.svm",
     "Schema": "table.schema",
     "SemiRandomKFold": "sampling.splits",
+    "VotingClassifier": "meta.voting",
+    "VotingRegressor": "meta.voting",
     "config": "runtime.settings",
     "fit": "auto.model",
     "load": "store.model_file",

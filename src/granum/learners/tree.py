@@ -7,13 +7,15 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from granum.engines.trees.exact.lists import features_with_gaps
-from granum.engines.trees.mixing import predict_mixed
+from granum.engines.trees.grown import node_outputs, parents_of, split_gains
+from granum.engines.trees.mixing import predict_mixed, rows_with_gaps
 from granum.engines.trees.model import Trees
 from granum.engines.trees.predict import predict_sums
 from granum.learners.base import Classifier, Regressor
+from granum.learners.explaining import Contributions, Explains
 from granum.learners.parameters import Integer, OneOf, Real, Rule
-from granum.learners.tree_fitting import TreeFit
-from granum.learners.tree_parameters import SHARE, SIZE_RULES, TREE_WORDS, all_classes
+from granum.learners.tree_fitting import CRITERIA, TreeFit
+from granum.learners.tree_parameters import SHARE, SIZE_RULES, TREE_WORDS, all_classes, check_trees
 from granum.learners.tree_views import TreeViews
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
@@ -63,7 +65,7 @@ _SHARED_DOCS = """category_split : "auto", "multiway" or "binary", default "auto
         With cost-complexity pruning, the alpha that was used."""
 
 
-class DecisionTree(TreeViews):
+class DecisionTree(TreeViews, Explains):
     _rules: ClassVar[dict[str, Rule]] = SIZE_RULES | {
         "category_split": OneOf("auto", "multiway", "binary"),
         "missing": OneOf("learned", "fractions"),
@@ -77,23 +79,44 @@ class DecisionTree(TreeViews):
     _max_words = TREE_WORDS
     _takes_zero_weights = True  # so that the members of an ensemble share one sorted table
 
+    criterion: str
     missing: str
-    feature_importances_: Array
 
-    def _prepare(self, table: EncodedTable, y: Array, weights: Array | None) -> TreeFit:
-        return TreeFit.of(self, table, y, len(getattr(self, "classes_", ())), weights, vars(self).pop("_usable", None))
+    def _prepare(self, table: EncodedTable, y: Array, weights: Array | None, features: Array | None = None) -> TreeFit:
+        return TreeFit.of(self, table, y, len(getattr(self, "classes_", ())), weights, features)
 
-    def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
-        fit = self._prepare(table, y, weights)
+    def _fit(self, table: EncodedTable, y: Array, weights: Array | None, features: Array | None = None) -> None:
+        """Weights may be 0. `features` marks those that it may split on."""
+        fit = self._prepare(table, y, weights, features)
         tree, alpha = fit.fit()
         self.trees_ = tree.as_trees(table.blocks, fit.exponent)
         self.mixes_gaps_ = self.missing == "fractions"
         self.features_with_gaps_ = table.derived("gap features", lambda: features_with_gaps(fit.table.lists))
-        columns = table.feature_columns[tree.nodes["test"] >> 3]
-        gains = np.bincount(columns, tree.gains(fit.growth.rules.criterion), table.schema.n_columns)
-        self.feature_importances_ = gains / (gains.sum() or 1)
         if alpha is not None:
             self.ccp_alpha_ = alpha
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the fall in impurity."""
+        schema, tree = self._schema(), self.trees_
+        parents = parents_of(tree.nodes, tree.routes)
+        outputs = all_classes(node_outputs(tree, parents), len(getattr(self, "classes_", ())))
+        outputs /= np.abs(outputs).max() or 1  # so that no square overflows
+        gains = split_gains(outputs, tree.weights.astype(np.float64), parents, CRITERIA[self.criterion])
+        splits = tree.nodes["child"] != 0
+        gains = np.bincount(schema.feature_columns[tree.nodes["test"][splits] >> 3], gains[splits], schema.n_columns)
+        return gains / (gains.sum() or 1)
+
+    def _additive(self) -> tuple[Trees, float, float]:
+        return self.trees_, 1.0, 0.0
+
+    def _contributions(self, table: EncodedTable) -> Contributions:
+        if self.mixes_gaps_ and len(rows := rows_with_gaps(table.blocks)):
+            raise GranumError(
+                f"Row {rows[0]} has gaps, which missing='fractions' sends down several branches, so it has no"
+                " contributions. Use `explain`, or fit with missing='learned'."
+            )
+        return super()._contributions(table)
 
     def _outputs(self, table: EncodedTable) -> Array:
         return (predict_mixed if self.mixes_gaps_ else predict_sums)(self.trees_, table.blocks)
@@ -107,14 +130,12 @@ class DecisionTree(TreeViews):
         return Bunch(ccp_alphas=paths[0][0], impurities=paths[0][1])
 
     def _check_tree(self, n_outputs: int) -> None:
-        tree, gaps = getattr(self, "trees_", None), getattr(self, "features_with_gaps_", None)
+        check_trees(self, n_outputs)
+        tree, gaps = self.trees_, getattr(self, "features_with_gaps_", None)
         if not (
-            isinstance(tree, Trees)
-            and (tree.n_trees, tree.n_outputs) == (1, n_outputs)
+            tree.n_trees == 1
             and (tree.n_numbers, len(tree.n_levels), tree.n_sparse) == self.schema_.widths
             and np.array_equal(tree.n_levels, self.schema_.n_levels)
-            and np.shape(getattr(self, "feature_importances_", None)) == (self.schema_.n_columns,)
-            and self.feature_importances_.dtype == np.float64
             and isinstance(gaps, np.ndarray)
             and (gaps.ndim, gaps.dtype) == (1, np.int64)
             and hasattr(self, "mixes_gaps_")
@@ -123,7 +144,7 @@ class DecisionTree(TreeViews):
 
 
 class DecisionTreeClassifier(DecisionTree, Classifier):
-    __doc__ = f"""A classification tree with exact thresholds. By default it is grown and pruned as in C4.5 (Quinlan, 1993).
+    __doc__ = f"""A classification tree with exact thresholds, by default grown and pruned as in C4.5 (Quinlan, 1993).
 
     `print(tree)`, `rules`, `plot` and `explain` show it in the table's own names.
 
@@ -149,7 +170,7 @@ class DecisionTreeClassifier(DecisionTree, Classifier):
     >>> X = {{"sky": ["sun", "rain", "cloud", "rain"] * 10, "wind": [3.0, 9.0, 9.0, 2.0] * 10}}
     >>> tree = gr.DecisionTreeClassifier().fit(X, ["play", "stay", "play", "play"] * 10)
     >>> print(tree.explain({{"sky": ["rain"], "wind": [7.5]}})[0])
-    if wind > 6 and sky is rain then stay (100% of 10)
+    if sky is rain and wind > 5.5 then stay (100% of 10)
     """
 
     _rules: ClassVar[dict[str, Rule]] = {

@@ -45,7 +45,7 @@ class Condition:
 
 def branch_conditions(tree: Trees, at: int) -> list[Condition]:
     """One for each branch of a split."""
-    node = tree.nodes[at].view(np.record)
+    node = tree.nodes.view(np.recarray)[at]
     feature, gap_branch = int(feature_of(node)), int(node.test & 1)
     if kind_of(node) == NUMBER:
         threshold = float(node.value)
@@ -96,7 +96,7 @@ class Wording:
         part = self._schema.feature_names[feature][len(column.name) + 2 :]
         if isinstance(column, DateColumn) and part == "elapsed)":
             name = _printable(column.name)
-        gaps = " or missing" * (condition.gaps and feature in self._with_gaps)
+        gaps = " (or missing)" * (condition.gaps and feature in self._with_gaps)
         if condition.above == math.inf or (levels is not None and not self.is_possible(condition)):
             return f"{name} is missing"
         if condition.above is None and condition.at_most == math.inf and not condition.levels:
@@ -139,7 +139,7 @@ class Wording:
         names = {"month": _MONTHS, "weekday": _WEEKDAYS}.get(part) or list(map(str, range(1, 32)))
         span = _whole_numbers(condition, 1, len(names))
         first, last = names[span.start - 1], names[span.stop - 2]
-        return f"{name} is {first}" if first == last else f"{name} is {first} to {last}"
+        return f"{name} is {first}" if first == last else f"{name} is {first} {'or' if len(span) == 2 else 'to'} {last}"
 
 
 def _whole_numbers(condition: Condition, first: int, last: int) -> range:

@@ -47,7 +47,7 @@ def resolved_pruning(tree: Any) -> str | None:
 
 @dataclass(frozen=True)
 class TreeFit:
-    """One tree's rows and settings. Numeric targets are held as the user's times 2**-exponent, so no square overflows."""
+    """One tree's rows and settings. Numeric targets are the user's times 2**-exponent, so no square overflows."""
 
     parameters: Any
     table: SortedTable

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from granum.engines.trees.cells import cells_of, read_cell
-from granum.engines.trees.grown import Pieces, leaf_outputs, parents_of, sum_up
+from granum.engines.trees.grown import Pieces, node_outputs, parents_of, sum_up
 from granum.engines.trees.mixing import reached_leaves, rows_with_gaps
 from granum.engines.trees.model import Trees
 from granum.learners.base import Learner
@@ -24,7 +24,7 @@ from granum.runtime.kernel import Array
 from granum.table.encoded import EncodedTable
 from granum.table.schema import _printable
 
-_LEVELS_SHOWN = 6  # of a subset, in an outline or a drawing; rules list them all
+_LEVELS_SHOWN = 6  # of a subset, in an outline, a drawing or an explanation; rules list them all
 _MOST_BOXES = 48
 
 Path = dict[int, Condition]  # all that is asked of each feature on the way to a node
@@ -81,15 +81,10 @@ class _Reader:
         self.wording = Wording(self.tree, model.schema_, with_gaps)
         self.parents = parents_of(self.tree.nodes, self.tree.routes)
         self.first_children = self.tree.nodes["child"].astype(np.int64)
-        is_leaf, outputs = self.first_children == 0, leaf_outputs(self.tree)
-        shares = self.tree.weights * is_leaf / np.float64(self.tree.weights[0])
-        means = (
-            sum_up(self.parents, shares[:, None] * outputs) / np.maximum(sum_up(self.parents, shares), 1e-300)[:, None]
-        )
-        self.outputs = np.where(is_leaf[:, None], outputs, means)
+        self.outputs = node_outputs(self.tree, self.parents)
         if self.classes is not None:
             self.outputs = all_classes(self.outputs, len(self.classes))
-        self.n_leaves = sum_up(self.parents, shares > 0).astype(np.int64)
+        self.n_leaves = sum_up(self.parents, (self.first_children == 0) & (self.tree.weights > 0)).astype(np.int64)
         self.conditions = cache(lambda node: branch_conditions(self.tree, node))
 
     def says(self, node: int) -> tuple[Any, float | None, float]:
@@ -187,7 +182,7 @@ class TreeViews(Learner):
         return self.to_text() if self.__sklearn_is_fitted__() else repr(self)
 
     def rules(self) -> list[TreeRule]:
-        """A rule for each leaf, with `conditions`, `prediction`, `probability` and `weight`. It prints as a sentence."""
+        """A rule for each leaf, with `conditions`, `prediction`, `probability` and `weight`. It prints as text."""
         reader = self._reader()
         return Lines(
             TreeRule(tuple(map(reader.wording.text, path.values())), *reader.says(node), int(node))
@@ -205,9 +200,9 @@ class TreeViews(Learner):
         def rule(leaf: int, lacking: frozenset[int]) -> TreeRule:
             def text(asked: Condition) -> str:
                 if asked.feature not in lacking:
-                    return wording.text(asked)
+                    return reader.label(asked)
                 missing = f"{wording.name(asked.feature)} is missing"
-                return f"{missing} (taken as {wording.text(asked)})" if self.mixes_gaps_ else missing
+                return f"{missing} (taken as {reader.label(asked)})" if self.mixes_gaps_ else missing
 
             return TreeRule(tuple(map(text, path_to(leaf).values())), *reader.says(leaf), leaf)
 
@@ -230,7 +225,7 @@ class TreeViews(Learner):
         )
 
     def apply(self, X: Any) -> Array:
-        """The number of the leaf that each row reaches or, where its gaps take several branches, that has most of it."""
+        """The leaf that each row reaches or, where its gaps take several branches, that has most of it."""
         pieces = self._run(lambda table: self._pieces(table, self.mixes_gaps_), X)
         order = np.lexsort((-pieces.weights, pieces.rows)) if self.mixes_gaps_ else slice(None)
         return pieces.leaves[order][np.diff(pieces.rows.astype(np.int64), prepend=-1) > 0]

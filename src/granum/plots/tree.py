@@ -58,7 +58,8 @@ def _wrapped(text: str, most: int) -> list[str]:
 def _lines(box: Box) -> list[tuple[str, bool]]:
     """Each line of a box, and whether it is bold."""
     more = [f"+ {box.n_hidden:,} {'leaf' if box.n_hidden == 1 else 'leaves'} not drawn"] if box.n_hidden else []
-    plain = [*_wrapped(box.verdict, 2), *more]
+    said, _, support = box.verdict.rpartition(" (")
+    plain = [box.verdict, *more] if len(box.verdict) <= _WIDEST else [*_wrapped(said, 2), f"({support}", *more]
     return [(line, True) for line in _wrapped(box.condition, _MOST_LINES)] + [(line, False) for line in plain]
 
 

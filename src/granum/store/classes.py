@@ -7,11 +7,18 @@ from granum.runtime.errors import GranumError
 
 # A name is part of the format and never changes. Where the class lives is not, and may.
 CLASSES = {
+    "AdaBoostClassifier": "meta.adaboost.AdaBoostClassifier",
+    "AdaBoostRegressor": "meta.adaboost.AdaBoostRegressor",
+    "ArcingClassifier": "meta.arcing.ArcingClassifier",
     "AutoModel": "auto.model.AutoModel",
+    "BaggingClassifier": "meta.bagging.BaggingClassifier",
+    "BaggingRegressor": "meta.bagging.BaggingRegressor",
     "CategoryColumn": "table.columns.CategoryColumn",
     "Centres": "engines.kmeans.model.Centres",
     "Components": "engines.pca.model.Components",
     "DateColumn": "table.columns.DateColumn",
+    "DecisionTreeClassifier": "learners.tree.DecisionTreeClassifier",
+    "DecisionTreeRegressor": "learners.tree.DecisionTreeRegressor",
     "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors.FuzzyKNeighborsClassifier",
     "GradientBoostingClassifier": "learners.boosting.GradientBoostingClassifier",
     "GradientBoostingRegressor": "learners.boosting.GradientBoostingRegressor",
@@ -34,6 +41,8 @@ CLASSES = {
     "Schema": "table.schema.Schema",
     "TextColumn": "table.columns.TextColumn",
     "Trees": "engines.trees.model.Trees",
+    "VotingClassifier": "meta.voting.VotingClassifier",
+    "VotingRegressor": "meta.voting.VotingRegressor",
 }
 
 _NAMES = {f"granum.{home}": name for name, home in CLASSES.items()}

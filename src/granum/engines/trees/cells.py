@@ -39,11 +39,16 @@ def cells_of(blocks: Blocks) -> Cells:
 
 
 @inline
+def read_number(cells: Cells, row: int, feature: int) -> float:
+    at = np.uint64(row * cells.row_step + feature * cells.column_step)
+    return np.float64(cells.single[at]) if len(cells.single) else cells.double[at]
+
+
+@inline
 def read_cell(cells: Cells, row: int, feature: int) -> float:
     """A number or a category's code."""
     if feature < cells.n_numbers:
-        at = np.uint64(row * cells.row_step + feature * cells.column_step)
-        return np.float64(cells.single[at]) if len(cells.single) else cells.double[at]
+        return read_number(cells, row, feature)
     if feature < cells.n_dense:
         return np.float64(cells.codes[np.uint64((feature - cells.n_numbers) * cells.n_rows + row)])
     first, column = cells.starts[row], feature - cells.n_dense

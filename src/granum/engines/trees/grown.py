@@ -58,10 +58,7 @@ class Grown:
         return values / values.sum(axis=1, keepdims=True) if self.n_classes else values
 
     def gains(self, criterion: int) -> Array:
-        """The fall in weighted impurity at each split: how far its children's predictions are from its own."""
-        gains = np.zeros(len(self.nodes))
-        _add_gains(self.predictions, self.weights, self.parents, criterion == ENTROPY, gains)
-        return gains
+        return split_gains(self.predictions, self.weights, self.parents, criterion)
 
     def errors(self) -> Array:
         """The weight that each node would get wrong as a leaf."""
@@ -117,6 +114,21 @@ def leaf_outputs(tree: Trees) -> Array:
     outputs[single, nodes["test"][single] >> 3] = nodes["value"][single]
     outputs[is_row] = tree.leaves[nodes["value"][is_row].astype(np.intp)]
     return outputs
+
+
+def node_outputs(tree: Trees, parents: Array) -> Array:
+    """(nodes, outputs): what each leaf of one tree adds, and for each split the weighted mean of its leaves."""
+    is_leaf, outputs = tree.nodes["child"] == 0, leaf_outputs(tree)
+    shares = tree.weights * is_leaf / np.float64(tree.weights[0])
+    means = sum_up(parents, shares[:, None] * outputs) / np.maximum(sum_up(parents, shares), 1e-300)[:, None]
+    return np.where(is_leaf[:, None], outputs, means)
+
+
+def split_gains(predictions: Array, weights: Array, parents: Array, criterion: int) -> Array:
+    """The fall in weighted impurity at each split: how far its children's predictions are from its own."""
+    gains = np.zeros(len(parents))
+    _add_gains(predictions, weights, parents, criterion == ENTROPY, gains)
+    return gains
 
 
 def sum_up(parents: Array, amounts: Array) -> Array:

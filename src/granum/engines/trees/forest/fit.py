@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from granum.engines.blocks import Blocks
+from granum.engines.trees.cells import Cells, read_number
 from granum.engines.trees.forest.categories import Levels
 from granum.engines.trees.forest.gather import Entries
 from granum.engines.trees.forest.grow import Limits, Sample, Sapling, grow
@@ -207,7 +208,7 @@ class _Grower:
             self._tree = tree = tree._replace(
                 routes=_with_room(tree.routes, n_routes), leaves=_with_room(tree.leaves, n_leaves)
             )
-        _finish(tree.nodes[:n_nodes], tree.weights, tree.beside[:n_beside], *keys.cells)
+        _finish(tree.nodes[:n_nodes], tree.weights, tree.beside[:n_beside], keys.cells)
         features = np.flatnonzero(tree.gains)
         gains = tree.gains[features]
         part = copy_part(tree.nodes[:n_nodes], tree.weights, tree.routes[:n_routes], tree.leaves[:n_leaves])
@@ -253,9 +254,7 @@ def _plant(
 
 
 @kernel
-def _finish(
-    nodes: Array, weights: Array, beside: Array, single: Array, double: Array, row_step: int, column_step: int
-) -> None:
+def _finish(nodes: Array, weights: Array, beside: Array, cells: Cells) -> None:
     """Sum the weights up the tree, and read the thresholds: in one loop their cache misses overlap."""
     for at in range(len(nodes) - 1, -1, -1):
         child = np.uint64(nodes[at].child)
@@ -263,8 +262,6 @@ def _finish(
         weights[at] = total if child else weights[at]
     for k in range(len(beside)):
         node = nodes[beside[k, 0]]
-        below = np.uint64(beside[k, 1] * row_step + feature_of(node) * column_step)
-        above = np.uint64(beside[k, 2] * row_step + feature_of(node) * column_step)
-        low = np.float64(single[below]) if len(single) else double[below]
-        high = np.float64(single[above]) if len(single) else double[above]
+        low = read_number(cells, beside[k, 1], feature_of(node))
+        high = read_number(cells, beside[k, 2], feature_of(node))
         node.value = threshold_between(low, high)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.blocks import Blocks
-from granum.engines.trees.ranks import flat_cells, map_column_groups, rank_columns
-from granum.runtime.kernel import Array, frozen, kernel
+from granum.engines.trees.cells import Cells, cells_of
+from granum.engines.trees.ranks import map_column_groups, rank_columns
+from granum.runtime.kernel import Array, kernel
 from granum.runtime.partitions import map_partitions
 
 
@@ -30,19 +31,10 @@ class SparseKeys(NamedTuple):
     zero: int  # the key of an absent entry
 
 
-class Cells(NamedTuple):
-    """The numbers as given, for thresholds. One of the arrays is empty, so that both dtypes share a compiled kernel."""
-
-    single: Array
-    double: Array
-    row_step: int
-    column_step: int
-
-
 class Keys(NamedTuple):
     dense: DenseKeys
     sparse: SparseKeys
-    cells: Cells
+    cells: Cells  # the numbers as given, for thresholds
     dense_varying: Array  # int32: the features that are not constant
     sparse_varying: Array
 
@@ -50,9 +42,7 @@ class Keys(NamedTuple):
 def make_keys(blocks: Blocks) -> Keys:
     dense, dense_varying = _dense_keys(blocks)
     sparse, sparse_varying = _sparse_keys(blocks)
-    flat, steps = flat_cells(blocks.numbers)
-    single, double = (flat if flat.dtype == dtype else frozen(np.empty(0, dtype)) for dtype in (np.float32, np.float64))
-    return Keys(dense, sparse, Cells(single, double, *steps), dense_varying, sparse_varying)
+    return Keys(dense, sparse, cells_of(Blocks.of_numbers(blocks.numbers)), dense_varying, sparse_varying)
 
 
 def _dense_keys(blocks: Blocks) -> tuple[DenseKeys, Array]:

@@ -115,8 +115,8 @@ def _link_all(work: _Work, chains: _Chains) -> None:
 
 
 @inline
-def _list_below(work: _Work, top: int, skipped: int) -> Array:
-    """`top` and the nodes below it, without the subtree of `skipped`."""
+def _list_below(work: _Work, top: int, skipped: int) -> int:
+    """List `top` and the nodes below it, without the subtree of `skipped`. Returns how many they are."""
     work.listed[0], at, count = top, 0, 1
     while at < count:
         node = work.nodes[work.listed[at]]
@@ -125,7 +125,7 @@ def _list_below(work: _Work, top: int, skipped: int) -> Array:
             work.listed[count] = child
             count += child != skipped
         at += 1
-    return work.listed[:count]
+    return count
 
 
 @inline
@@ -139,7 +139,7 @@ def _leaf_cost(work: _Work, node: int, confidence: float, z: float) -> float:
 
 @inline
 def _collapse(work: _Work, chains: _Chains, top: int) -> None:
-    for node in _list_below(work, top, _END)[1:]:
+    for node in work.listed[1 : _list_below(work, top, _END)]:
         if work.nodes[node].child == 0 and work.ends[node, 0] != _END:
             _append(work.ends, chains.following, top, work.ends[node, 0], work.ends[node, 1])
     work.nodes[top].child = 0
@@ -149,7 +149,7 @@ def _collapse(work: _Work, chains: _Chains, top: int) -> None:
 def _reroute(work: _Work, chains: _Chains, cells: Cells, fractions: bool, top: int, heir: int) -> int:
     """Write, after the pieces in use, those that the other branches' rows make in `heir`. Returns their end."""
     stop = work.counters[_USED]
-    for node in _list_below(work, top, heir):
+    for node in work.listed[: _list_below(work, top, heir)]:
         piece = _END if work.nodes[node].child else work.ends[node, 0]
         while piece != _END:
             if stop + len(work.nodes) > len(chains.rows):
