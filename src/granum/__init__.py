@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
     from granum.learners.fuzzy_neighbors import FuzzyKNeighborsClassifier as FuzzyKNeighborsClassifier
     from granum.learners.kmeans import KMeans as KMeans
+    from granum.learners.naive_bayes import NaiveBayes as NaiveBayes
     from granum.learners.neighbor_votes import KNeighborsClassifier as KNeighborsClassifier
     from granum.learners.neighbor_votes import KNeighborsRegressor as KNeighborsRegressor
     from granum.learners.neighbors import NearestNeighbors as NearestNeighbors
@@ -57,6 +58,7 @@ _HOMES = {
     "KMeans": "learners.kmeans",
     "KNeighborsClassifier": "learners.neighbor_votes",
     "KNeighborsRegressor": "learners.neighbor_votes",
+    "NaiveBayes": "learners.naive_bayes",
     "NearestNeighbors": "learners.neighbors",
     "PCA": "learners.pca",
     "RandomForestClassifier": "learners.forest",

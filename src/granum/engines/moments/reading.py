@@ -1,0 +1,141 @@
+"""Which distribution each feature follows, and the blocks that follow from that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from granum.engines.blocks import GAP, Blocks
+from granum.runtime.errors import GranumError
+from granum.runtime.kernel import Array
+from granum.runtime.partitions import partitions
+
+# A number of the first kind is categorical for as long as it has shown only two values, and then Gaussian.
+BY_VALUES, GAUSSIAN, CATEGORICAL, MULTINOMIAL, BERNOULLI = range(5)
+
+_BATCH_CELLS = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Arranged blocks keep every feature in its place, and some appear a second time.
+
+    A sparse feature that is Gaussian or categorical also follows the numbers, and a categorical number also follows
+    the codes. A word of a text, and a Bernoulli feature, become 0 or 1.
+    """
+
+    n_numbers: int
+    n_levels: Array  # (categories,)
+    kinds: Array  # (features,) int8
+    texts: Array  # (sparse features,) int64: 0 for a number, and for a word its text's number, from 1
+    values: tuple[Array, ...] = ()  # for each categorical number, its sorted values
+
+    @cached_property
+    def sparse_kinds(self) -> Array:
+        return self.kinds[self.n_numbers + len(self.n_levels) :]
+
+    @cached_property
+    def densified(self) -> Array:
+        return (self.sparse_kinds < MULTINOMIAL).nonzero()[0]
+
+    @cached_property
+    def number_features(self) -> Array:
+        """The feature behind each arranged number."""
+        return np.concatenate([np.arange(self.n_numbers), self.n_numbers + len(self.n_levels) + self.densified])
+
+    @cached_property
+    def number_kinds(self) -> Array:
+        return self.kinds[self.number_features]
+
+    @cached_property
+    def coded(self) -> Array:
+        """The arranged numbers that are categorical."""
+        return (self.number_kinds == CATEGORICAL).nonzero()[0]
+
+    @cached_property
+    def level_features(self) -> Array:
+        """The feature behind each arranged category."""
+        return np.concatenate([self.n_numbers + np.arange(len(self.n_levels)), self.number_features[self.coded]])
+
+    @cached_property
+    def arranged_levels(self) -> Array:
+        return np.array([*self.n_levels, *map(len, self.values)], np.int64)
+
+    @cached_property
+    def _flags(self) -> tuple[Array, Array]:
+        """Which arranged numbers, and which sparse features, become 0 or 1."""
+        return self.number_kinds == BERNOULLI, (self.sparse_kinds == BERNOULLI) | (self.texts > 0)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not (len(self.densified) or len(self.coded) or self._flags[0].any() or self._flags[1].any())
+
+    def knowing(self, blocks: Blocks) -> Self:
+        """With the values that these rows have in its categorical numbers, beside any that it knew."""
+        if not len(self.coded):
+            return self
+        values = list(self.values or [np.empty(0)] * len(self.coded))
+        for batch in self._batches(blocks):
+            for k, column in enumerate(self._numbers(batch)[:, self.coded].T):
+                values[k] = np.union1d(values[k], column[~np.isnan(column)])
+        return replace(self, values=tuple(values))
+
+    def arrange_in_batches(self, blocks: Blocks) -> Iterator[Blocks]:
+        """All the rows at once, unless sparse features must be made dense."""
+        return map(self.arrange, self._batches(blocks))
+
+    def _batches(self, blocks: Blocks) -> Iterator[Blocks]:
+        if blocks.n_rows * len(self.densified) <= _BATCH_CELLS:
+            return iter([blocks])
+        spans = partitions(blocks.n_rows, max(1, _BATCH_CELLS // len(self.densified)))
+        return (blocks.take(slice(*span)) for span in spans)
+
+    def _numbers(self, blocks: Blocks) -> Array:
+        if not len(self.densified):
+            return blocks.numbers
+        return np.hstack([blocks.numbers, blocks.sparse[:, self.densified].toarray()])
+
+    def arrange(self, blocks: Blocks) -> Blocks:
+        if self._is_plain:
+            return blocks
+        numbers, codes, sparse, (number_flags, word_flags) = (
+            self._numbers(blocks),
+            blocks.codes,
+            blocks.sparse,
+            self._flags,
+        )
+        if len(self.coded):
+            codes = np.empty((blocks.n_rows, len(self.level_features)), np.int32, order="F")
+            codes[:, : len(self.n_levels)] = blocks.codes
+            for k, (j, values) in enumerate(zip(self.coded, self.values, strict=True), len(self.n_levels)):
+                column = numbers[:, j].astype(np.float64)
+                places = values.searchsorted(column)
+                codes[:, k] = np.where(np.append(values, np.nan)[places] == column, places, GAP)
+        if number_flags.any():
+            flags = np.ceil(numbers)
+            np.clip(flags, 0, 1, out=flags)
+            np.copyto(flags, numbers, where=~number_flags)
+            numbers = flags
+        if word_flags.any():
+            present = (sparse.data > 0).astype(sparse.dtype)
+            data = present if word_flags.all() else np.where(word_flags[sparse.indices], present, sparse.data)
+            sparse = type(sparse)((data, sparse.indices, sparse.indptr), shape=sparse.shape)
+        return Blocks(numbers, codes, self.arranged_levels, sparse)
+
+    def fits(self, widths: tuple[int, ...], n_levels: Array) -> bool:
+        own = (self.n_numbers, len(self.n_levels), len(self.texts))
+        return own == widths and np.array_equal(n_levels, self.n_levels)
+
+    def check(self) -> None:
+        arrays, dtypes = (self.n_levels, self.kinds, self.texts), (np.int64, np.int8, np.int64)
+        if not (
+            all(a.ndim == 1 and a.dtype == dtype and (a >= 0).all() for a, dtype in zip(arrays, dtypes, strict=True))
+            and 0 <= self.n_numbers == len(self.kinds) - len(self.n_levels) - len(self.texts)
+            and (self.kinds <= BERNOULLI).all()
+            and (self.texts <= len(self.texts)).all()
+            and len(self.values) == len(self.coded)
+            and all(values.ndim == 1 and values.dtype == np.float64 for values in self.values)
+        ):
+            raise GranumError("The record of the columns' distributions is inconsistent.")
