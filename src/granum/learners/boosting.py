@@ -38,7 +38,7 @@ _SHARED_DOCS = """n_estimators : int, default 100
         The most splits from the root to a leaf.
     min_samples_leaf : int or float, default 20
         The fewest rows in a leaf, or that share of the rows. A row counts as its weight if that is above 1.
-    l2_regularization : float, default 1
+    l2_regularization : float, default 0.2
         Draws leaf values toward zero: it is added to each leaf's sum of second derivatives.
     subsample : float, default 1
         The chance that a row is used in a round.
@@ -229,7 +229,7 @@ class GradientBoostingClassifier(_Boosting, Classifier):
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
         min_samples_leaf: float = 20,
-        l2_regularization: float = 1.0,
+        l2_regularization: float = 0.2,
         subsample: float = 1.0,
         max_features: float | str | None = 1.0,
         max_bins: int = 255,
@@ -328,7 +328,7 @@ class GradientBoostingRegressor(_Boosting, Regressor):
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
         min_samples_leaf: float = 20,
-        l2_regularization: float = 1.0,
+        l2_regularization: float = 0.2,
         subsample: float = 1.0,
         max_features: float | str | None = 1.0,
         max_bins: int = 255,

@@ -100,7 +100,7 @@ def fit_boosting(
                 salt = int(random.integers(2**62))
             if loss.refits_leaves:
                 loss = loss.adapted(y[training], scores[:, training], training_weights)
-            map_partitions(differentiate, n_rows, max(2048, 100_000 // n_outputs))
+            map_partitions(differentiate, n_rows, loss.rows_per_task)
             for grown in parallel_map(grow_trees, range(n_growers)):
                 kept += grown
             progress.advance()

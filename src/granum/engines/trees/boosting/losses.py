@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from granum.runtime.kernel import Array
+from granum.engines.tiles.exponential import LOG2_E, power_of_two
+from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.vector import Vector, convert, lane, load, maximum, minimum, store
 
+_LANES = 16
 _LEAST_HESSIAN = np.float32(1e-16)
 
 
@@ -26,6 +29,7 @@ def weighted_quantile(values: Array, weights: Array | None, share: float) -> flo
 
 class Loss(ABC):
     n_outputs = 1
+    rows_per_task = 1 << 19  # for `derivatives`: fewer are not worth handing to another thread
     max_step = math.inf  # on a leaf's Newton step, which is wild where the hessian all but vanishes
     min_hessian = 0.0  # of a leaf
     refits_leaves = False  # whether `leaf_value` replaces the Newton step
@@ -138,16 +142,30 @@ class Logistic(Loss):
         return np.diff(_log_shares((y > 0).astype(np.intp), weights, 2))
 
     def derivatives(self, y: Array, scores: Array, gradients: Array, hessians: Array) -> None:
-        # Through the odds of the true class, so that a sure row's tiny gradient keeps its digits.
-        odds = np.multiply(scores, y, out=hessians, dtype=np.float32, casting="same_kind")
-        np.exp(np.clip(odds, -36, 36, out=odds), out=odds)
-        doubt = np.divide(-1, odds + 1, out=gradients)
-        odds *= doubt
-        odds *= doubt
-        doubt *= y
+        _logistic_derivatives(y, scores[0], gradients[0], hessians[0])
 
     def losses(self, y: Array, scores: Array) -> Array:
         return np.logaddexp(0, -y * scores[0])
+
+
+@inline
+def _logistic(y: Vector, scores: Vector) -> tuple[Vector, Vector]:
+    """Through the odds of the true class, so that a sure row's tiny gradient keeps its digits."""
+    odds = power_of_two(minimum(maximum(convert(scores, np.float32) * y * LOG2_E, -52), 52))
+    doubt = -1 / (odds + 1)
+    return doubt * y, odds * doubt * doubt
+
+
+@kernel
+def _logistic_derivatives(y: Array, scores: Array, gradients: Array, hessians: Array) -> None:
+    whole = len(y) // _LANES * _LANES
+    for at in range(0, whole, _LANES):
+        gradient, hessian = _logistic(load(y, at, _LANES), load(scores, at, _LANES))
+        store(gradients, at, gradient)
+        store(hessians, at, hessian)
+    for at in range(whole, len(y)):
+        gradient, hessian = _logistic(load(y, at, 1), load(scores, at, 1))
+        gradients[at], hessians[at] = lane(gradient, 0), lane(hessian, 0)
 
 
 class Softmax(Loss):
@@ -157,7 +175,7 @@ class Softmax(Loss):
     min_hessian = 1e-3
 
     def __init__(self, n_classes: int) -> None:
-        self.n_outputs = n_classes
+        self.n_outputs, self.rows_per_task = n_classes, max(2048, 100_000 // n_classes)
 
     def baseline(self, y: Array, weights: Array | None) -> Array:
         logs = _log_shares(y, weights, self.n_outputs)

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_classifier
+
+import granum as gr
+from granum.engines.trees import predict, sweep
+from granum.engines.trees.nodes import LEVEL_LIST, LEVEL_SET, NUMBER
+from tests.engines.trees import reference
+
+MODELS = [
+    gr.RandomForestClassifier(3, min_samples_leaf=3),
+    gr.RandomForestRegressor(3),
+    gr.GradientBoostingClassifier(2, min_samples_leaf=5),
+    gr.GradientBoostingRegressor(3, min_samples_leaf=2),
+]
+
+
+def untidy(n_rows, seed):
+    random = np.random.default_rng(seed)
+    size, shop, seller = random.normal(size=n_rows), random.integers(0, 5, n_rows), random.integers(0, 1500, n_rows)
+    seller[::2] %= 12
+    words = random.choice(["good", "bad", "slow", "cheap", "fine", "late"], (n_rows, 4))
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 400, n_rows), "D")
+    signal = size + shop % 2 + seller % 3 + (words == "good").any(axis=1) + (day.day_of_week > 4) + day.month / 6
+    table = {"size": size, "shop": pd.Categorical(shop), "seller": pd.Categorical(seller), "day": day}
+    X = pd.DataFrame(table | {"note": list(map(" ".join, words))})
+    return X.mask(random.random(X.shape) < 0.1), np.asarray(signal)
+
+
+def fitted(model, n_rows):
+    X, signal = untidy(n_rows, 0)
+    y = np.digitize(signal, [2.5, 4]) if is_classifier(model) else signal
+    return clone(model).set_params(roles={"note": "text"}).fit(X, y), X
+
+
+@pytest.mark.parametrize("model", MODELS, ids=type)
+def test_both_predictors_equal_a_plain_walk(model, monkeypatch):
+    model, X = fitted(model, 8000)
+    blocks = model._encode(X[:150]).blocks
+    expected = [reference.output(model.trees_, row) for row in reference.feature_matrix(blocks)]
+    swept = np.zeros((150, model.trees_.n_outputs))
+    sweep.sweep(model.trees_, blocks, swept)
+    np.testing.assert_array_equal(swept, expected)
+    monkeypatch.setattr(predict, "suits_sweep", lambda *_: False)
+    np.testing.assert_array_equal(predict.predict_sums(model.trees_, blocks), expected)
+
+
+def test_that_table_has_every_kind_of_split():
+    nodes = fitted(MODELS[1], 8000)[0].trees_.nodes
+    assert set(nodes["test"][nodes["child"] > 0] >> 1 & 3) == {NUMBER, LEVEL_SET, LEVEL_LIST}
+
+
+@pytest.mark.parametrize("model", MODELS, ids=type)
+def test_contributions_are_shapley_values(model):
+    model, X = fitted(model, 120)
+    table, (trees, factor, offset) = model._encode(X[:3]), model._additive()
+    found = model.contributions(X[:3])
+    assert found.columns == tuple(X.columns)
+    for row, values in zip(reference.feature_matrix(table.blocks), found.values, strict=True):
+        expected, mean = reference.shapley_values(trees, row, table.feature_columns, X.shape[1])
+        np.testing.assert_allclose(values.reshape(expected.shape), expected * factor, atol=1e-12)
+        np.testing.assert_allclose(found.baseline, mean * factor + offset)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=type)
+def test_contributions_of_deep_trees_add_up_to_the_output(model):
+    random = np.random.default_rng(0)
+    X = random.exponential(size=(3000, 40))
+    y = np.digitize(X.max(axis=1), [3.8, 4.6]) if is_classifier(model) else X.max(axis=1)
+    model = clone(model).fit(X, y)
+    found = model.contributions(X[:200])
+    method = next(name for name in ("decision_function", "predict_proba", "predict") if hasattr(model, name))
+    np.testing.assert_allclose(found.baseline + found.values.sum(axis=1), getattr(model, method)(X[:200]), atol=1e-10)
+
+
+def test_damaged_trees_are_refused_or_safe_to_follow():
+    model, X = fitted(MODELS[0], 300)
+    trees, blocks, random, n_refused = model.trees_, model._encode(X[:5]).blocks, np.random.default_rng(0), 0
+    for _ in range(300):
+        name = random.choice(["nodes", "routes", "starts"])
+        array = getattr(trees, name).copy()
+        array.reshape(-1).view(np.uint8)[random.integers(array.nbytes)] = random.integers(256)
+        damaged = replace(trees, **{name: array})
+        try:
+            damaged.check()
+        except gr.GranumError:
+            n_refused += 1
+        else:
+            expected = [reference.output(damaged, row) for row in reference.feature_matrix(blocks)]
+            np.testing.assert_array_equal(predict.predict_sums(damaged, blocks), expected)
+    assert 100 < n_refused < 300
