@@ -156,7 +156,7 @@ def checked_csr(matrix: Any) -> Any:
     rows = matrix if matrix.format == "csr" else sparse.csr_array(matrix)
     rows = rows.astype(float_type(rows.dtype), copy=False)
     if not (rows.has_canonical_format and rows.data.flags.c_contiguous and rows.indices.flags.c_contiguous):
-        rows = rows.copy()
+        rows = rows.tocsc().tocsr() if rows.shape[1] < rows.nnz else rows.copy()  # a round trip sorts in linear time
         rows.sum_duplicates()
     return rows
 
