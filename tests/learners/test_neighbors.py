@@ -78,9 +78,9 @@ def test_neighbours_equal_a_brute_force(kind, dtype, algorithm):
         X, queries = rows[:700], rows[670:]
         model, distances = gr.NearestNeighbors(algorithm=algorithm).fit(X), all_distances(queries, X)
         assert model.algorithm_ == algorithm
-        for k in (1, 5, 8, 12, 40, 700):
+        for k in (1, 5, 8, 12, 128, 129, 700):
             assert_nearest(model.kneighbors(queries, k), distances)
-        radius = np.quantile(distances, 0.05, method="lower")
+        radius = np.quantile(distances, 0.15, method="lower")
         assert_within(model.radius_neighbors(queries, radius), distances, radius)
 
 

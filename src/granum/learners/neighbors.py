@@ -248,10 +248,10 @@ class NearestNeighbors(NeighborSearch):
         and is not its own neighbour.
         """
         distances, rows, starts = self._within(X, radius)
-        spans = list(map(slice, starts[:-1].tolist(), starts[1:].tolist()))
+        edges = starts.tolist()
 
         def ragged(values: Array) -> Array:
-            return np.fromiter(map(values.__getitem__, spans), object, len(spans))
+            return np.fromiter(map(values.__getitem__, map(slice, edges, edges[1:])), object, len(edges) - 1)
 
         return (ragged(distances), ragged(rows)) if return_distance else ragged(rows)
 

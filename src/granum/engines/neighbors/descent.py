@@ -1,33 +1,38 @@
-"""Search through the k-d tree: nearer side first, and no box that is out of reach."""
+"""Search through the k-d tree: the nearest box first, and none that is out of reach.
+
+Boxes and rows are taken in the order of their *keys*. A key is the leading bits of a sum of terms, which order as the
+sums do, followed by the number of its lane: so the least key tells at once which is nearest, and about how near.
+"""
 
 import numpy as np
 
-from granum.engines.neighbors.found import Found, offer, reach
-from granum.engines.neighbors.metrics import MINKOWSKI, SEQUENTIAL, Metric, add_term, distance, from_sum, term, to_sum
+from granum.engines.neighbors.fans import UNUSED, WIDTH, Fans, merge_levels
+from granum.engines.neighbors.found import Found, offer, reach, wanted
+from granum.engines.neighbors.metrics import MINKOWSKI, SEQUENTIAL, Metric, add_term, distance, from_sum, to_sum
 from granum.engines.neighbors.scan import LANES, lane_sums
-from granum.engines.neighbors.tree import BOX_LANES, POINT, Tree, build_tree
+from granum.engines.neighbors.tree import Tree, build_tree
 from granum.engines.tiles.rows import Rows
 from granum.runtime.kernel import Array, frozen, inline, kernel
-from granum.runtime.memory import round_up
+from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import checkpoint
 from granum.runtime.vector import (
-    bits,
+    Vector,
     convert,
-    greatest,
     lane,
     lane_numbers,
     least,
     load,
-    lowest_bit,
     maximum,
+    reinterpret,
     select,
     splat,
-    total,
+    store,
 )
 
 _CELLS_A_CALL = 1 << 26
 _NEIGHBOURHOOD = 128  # rows; queries are sorted by the nodes of about this size that they fall in
+_LANE_BITS = LANES - 1
 
 
 class Descent:
@@ -36,9 +41,8 @@ class Descent:
     def __init__(self, rows: Rows, metric: Metric) -> None:
         self._rows, self._metric, n_columns = rows, metric, rows.dense.shape[1]
         self._tree = build_tree(rows.dense, metric.factors, LANES)
-        self._box_factors = np.zeros(round_up(n_columns, BOX_LANES))
-        self._box_factors[:n_columns] = metric.factors
-        self.batch, self.cost = 8192, min(250 << min(n_columns // 2, 20), len(rows.dense) * n_columns // 4 + 250)
+        self._fans = merge_levels(self._tree)
+        self.batch, self.cost = 4096, min(250 << min(n_columns // 2, 20), len(rows.dense) * n_columns // 4 + 250)
 
     def arrange(self, dense: Array) -> Array:
         """An order of the queries in which each finds most of what it reads in cache."""
@@ -48,11 +52,11 @@ class Descent:
         return keys & 0xFFFFFFFF
 
     def search(self, queries: Rows, found: Found) -> None:
-        nodes, bounds = np.empty(self._tree.depth + 1, np.uint32), np.empty(self._tree.depth + 1)
-        scratch, done = (self._box_factors, np.zeros(len(self._box_factors)), nodes, bounds), 0
+        depth, done = self._tree.depth + 1, 0
+        scratch = aligned_zeros((depth, WIDTH), np.int32), np.empty(depth, np.uint32), aligned_zeros(LANES, np.float64)
         while done < len(queries.dense):
             checkpoint()
-            done = _search(queries, self._rows, self._tree, self._metric, found, scratch, done)
+            done = _search(queries, self._rows, self._tree, self._fans, self._metric, found, scratch, done)
 
 
 @kernel
@@ -75,40 +79,56 @@ def _locate(tree: Tree, queries: Array, keys: Array, start: int, stop: int) -> N
 
 
 @inline
-def _box_sum(box: Array, point: Array, factors: Array, halves: int) -> float:
-    sums = splat(0.0, BOX_LANES)
-    for j in range(0, len(point), BOX_LANES):
-        low, high = (
-            convert(load(box, j, BOX_LANES), np.float64),
-            convert(load(box, len(point) + j, BOX_LANES), np.float64),
-        )
-        outside = maximum(maximum(low - load(point, j, BOX_LANES), load(point, j, BOX_LANES) - high), 0)
-        sums = add_term(sums, outside * load(factors, j, BOX_LANES), halves)
-    return total(sums) if halves else greatest(sums)
+def _leading_bits(sums: Vector) -> Vector:
+    return convert(reinterpret(sums, np.int64) >> 32, np.int32) & UNUSED - _LANE_BITS
+
+
+@inline
+def _last_key(found: Found, q: int, metric: Metric) -> int:
+    """No greater key is within reach."""
+    return lane(_leading_bits(splat(to_sum(reach(found, q), metric), 1)), 0) | _LANE_BITS
+
+
+@inline
+def _outside(query: Array, boxes: Array, j: int) -> Vector:
+    low, high = load(boxes, 2 * j * WIDTH, WIDTH), load(boxes, (2 * j + 1) * WIDTH, WIDTH)
+    return maximum(maximum(low - query[j], query[j] - high), 0)
+
+
+@inline
+def _box_keys(query: Array, fans: Fans, fan: int, metric: Metric) -> Vector:
+    sums, boxes = splat(0.0, WIDTH), fans.boxes[fan]
+    if metric.halves == 4:
+        for j in range(len(query)):
+            sums = add_term(sums, _outside(query, boxes, j) * metric.factors[j], 4)
+    else:
+        for j in range(len(query)):
+            sums = add_term(sums, _outside(query, boxes, j) * metric.factors[j], metric.halves)
+    return _leading_bits(sums) | load(fans.slots[fan], 0, WIDTH)
 
 
 @inline
 def _search_leaf(
-    queries: Rows, q: int, rows: Rows, tree: Tree, at: int, metric: Metric, found: Found, limit: float
-) -> float:
-    """Offer a leaf's rows, nearest first. Return the new limit on sums."""
-    start, stop, alike = tree.nodes[at]["start"], tree.nodes[at]["stop"], tree.nodes[at]["child"] == POINT
+    queries: Rows, q: int, rows: Rows, tree: Tree, link: Array, metric: Metric, found: Found, kept: Array, limit: int
+) -> int:
+    """Offer a leaf's rows, nearest first. Return the new last key."""
+    start, size = link[0], link[1]
     sums = lane_sums(queries.dense[q], tree.columns, start, tree.columns.shape[1], metric)
-    left = (lane_numbers(LANES) < stop - start) & (sums <= limit)
-    is_exact, place = metric.kind != MINKOWSKI and len(metric.factors) < SEQUENTIAL, start
-    while bits(left):
-        k = 0 if alike else lowest_bit(bits(left & (sums == least(select(left, sums, np.inf)))))
-        row = tree.order[np.uintp(place + k)]
-        kept = offer(
-            found, q, from_sum(lane(sums, k), metric) if is_exact else distance(queries, q, rows, row, metric), row
-        )
-        limit = to_sum(reach(found, q), metric)
-        if alike:  # its rows are in order, so the first that is refused ends it
-            place += 1
-            if place == stop or not kept:
+    keys = select(lane_numbers(LANES) < max(size, 1), _leading_bits(sums) | lane_numbers(LANES), UNUSED)
+    store(kept, 0, sums)
+    is_exact = metric.kind != MINKOWSKI and len(metric.factors) < SEQUENTIAL
+    key = least(keys)
+    while key <= limit:
+        keys, k = select(keys == key, UNUSED, keys), np.uintp(key & _LANE_BITS)
+        place = start + np.intp(k)
+        row = np.int64(tree.order[np.uintp(place)])
+        length = from_sum(kept[k], metric) if is_exact else distance(queries, q, rows, row, metric)
+        for copy in range(place, max(place + 1, start - size)):  # only a POINT has several, and they are in order
+            row = np.int64(tree.order[np.uintp(copy)])
+            if size < 0 and not wanted(found, q, length, row):
                 break
-        else:
-            left &= (lane_numbers(LANES) != k) & (sums <= limit)
+            offer(found, q, length, row)
+        key, limit = least(keys), _last_key(found, q, metric)
     return limit
 
 
@@ -117,32 +137,33 @@ def _search(
     queries: Rows,
     rows: Rows,
     tree: Tree,
+    fans: Fans,
     metric: Metric,
     found: Found,
-    scratch: tuple[Array, Array, Array, Array],
+    scratch: tuple[Array, Array, Array],
     first: int,
 ) -> int:
     """Search from query `first` until the time is up, and return the next."""
-    (box_factors, point, waiting, bounds), cells = scratch, 0
+    (waiting, path, kept), cells = scratch, 0
     for q in range(first, len(queries.dense)):
         if cells > _CELLS_A_CALL:
             return q
-        for j in range(len(metric.factors)):
-            point[j] = queries.dense[q, j]
-        limit, height = to_sum(reach(found, q), metric), 1
-        waiting[0], bounds[0] = 0, 0.0
-        while height:
-            height -= 1
-            at = waiting[np.uintp(height)]
-            if bounds[np.uintp(height)] > limit or _box_sum(tree.boxes[at], point, box_factors, metric.halves) > limit:
+        query, limit, fan, height = queries.dense[q], _last_key(found, q, metric), np.uint32(0), 0
+        keys = _box_keys(query, fans, fan, metric)
+        while True:
+            key = least(keys)
+            if key > limit:
+                if not height:
+                    break
+                height -= 1
+                keys, fan = load(waiting, height * WIDTH, WIDTH), path[np.uintp(height)]
                 continue
-            while tree.nodes[at]["child"] > 0:
-                node = tree.nodes[at]
-                column = np.uintp(node["column"])
-                past = point[column] - node["cut"]
-                bound = term(past * box_factors[column], metric.halves)
-                waiting[np.uintp(height)], bounds[np.uintp(height)] = node["child"] + (past <= 0), bound
-                at, height = np.uint32(node["child"] + (past > 0)), height + (bound <= limit)
-            limit = _search_leaf(queries, q, rows, tree, at, metric, found, limit)
-            cells += LANES * (len(point) + found.k // 8)
+            keys, link = select(keys == key, UNUSED, keys), fans.links[fan, np.uintp(key & _LANE_BITS)]
+            if link[1]:
+                limit = _search_leaf(queries, q, rows, tree, link, metric, found, kept, limit)
+                cells += LANES * (len(query) + found.k // 8)
+            else:
+                store(waiting, height * WIDTH, keys)
+                path[np.uintp(height)], fan, height = fan, np.uint32(link[0]), height + 1
+                keys = _box_keys(query, fans, fan, metric)
     return len(queries.dense)

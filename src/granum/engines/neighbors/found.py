@@ -1,125 +1,119 @@
-"""What a search has found so far. Rows are ordered by distance and then by number, so the earlier row wins a tie."""
+"""What a search has found so far."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from granum.runtime.kernel import Array, inline, kernel
+from granum.engines.neighbors.order import BLOCK, LONGEST_LIST, before, insert, sink, unheap
+from granum.runtime.kernel import Array, inline, kernel, signed
+from granum.runtime.memory import aligned_zeros, round_up
+from granum.runtime.threads import parallel_map
+from granum.runtime.vector import prefetch
 
 NO_ROW = 2**62
+_AHEAD = 8  # queries
 
 
 class Found(NamedTuple):
-    """For k neighbours, each query has a heap with its worst first. For a radius, all share one list."""
+    """For k neighbours, each query has a sorted list, or a heap if k is large. For a radius, all share one list."""
 
     k: int  # 0 for a radius
+    stride: int  # from one query's entries to the next one's
+    worst: int  # the place among them of the k-th
     radius: float
-    distances: Array  # (queries * k,), or the list
+    distances: Array  # (queries * stride,), or the shared list
     rows: Array  # likewise, int64
-    queries: Array  # whose each entry of the list is
-    count: Array  # (1,): the entries offered to the list, which may be more than it holds
+    queries: Array  # whose each entry of the shared list is
+    count: Array  # (1,): the entries offered to it, which may be more than it holds
 
 
 def nearest_list(n_queries: int, k: int) -> Found:
-    size, nothing = n_queries * k, np.empty(0, np.int64)
-    return Found(k, np.inf, np.full(size, np.inf), np.full(size, NO_ROW), nothing, nothing)
+    stride, nothing = round_up(k, BLOCK), np.empty(0, np.int64)
+    distances, rows = (aligned_zeros(n_queries * stride, dtype) for dtype in (np.float64, np.int64))
+    distances[:], rows[:] = np.inf, NO_ROW
+    return Found(k, stride, k - 1 if k <= LONGEST_LIST else 0, np.inf, distances, rows, nothing, nothing)
 
 
 def radius_list(radius: float, capacity: int) -> Found:
     rows, queries = np.empty((2, capacity), np.int64)
-    return Found(0, radius, np.empty(capacity), rows, queries, np.zeros(1, np.int64))
+    return Found(0, 0, 0, radius, np.empty(capacity), rows, queries, np.zeros(1, np.int64))
 
 
 @inline
 def reach(found: Found, q: int) -> float:
     """No further row is wanted."""
-    return found.distances[np.uintp(q * found.k)] if found.k else found.radius
-
-
-@inline
-def _before(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
+    return found.distances[np.uintp(q * found.stride + found.worst)] if found.k else found.radius
 
 
 @inline
 def wanted(found: Found, q: int, distance: float, row: int) -> bool:
     if not found.k:
         return distance <= found.radius
-    top = np.uintp(q * found.k)
-    return _before(distance, row, found.distances[top], found.rows[top])
+    worst = np.uintp(q * found.stride + found.worst)
+    return before(distance, row, found.distances[worst], found.rows[worst])
 
 
 @inline
-def _sink(distances: Array, rows: Array, at: int, size: int, distance: float, row: int) -> None:
-    """Put an entry in place of the heap's at `at`."""
-    child = 2 * at + 1
-    while child < size:
-        left, right = np.uintp(child), np.uintp(min(child + 1, size - 1))
-        child += _before(distances[left], rows[left], distances[right], rows[right])
-        worse = np.uintp(child)
-        if not _before(distance, row, distances[worse], rows[worse]):
-            break
-        distances[np.uintp(at)], rows[np.uintp(at)] = distances[worse], rows[worse]
-        at, child = child, 2 * child + 1
-    distances[np.uintp(at)], rows[np.uintp(at)] = distance, row
-
-
-@inline
-def _unheap(distances: Array, rows: Array, size: int) -> None:
-    for last in range(size - 1, 0, -1):
-        end = np.uintp(last)
-        distance, row = distances[end], rows[end]
-        distances[end], rows[end] = distances[0], rows[0]
-        _sink(distances, rows, 0, last, distance, row)
-
-
-@inline
-def offer(found: Found, q: int, distance: float, row: int) -> bool:
-    """Keep the row if it is wanted, and say whether it was."""
-    if not wanted(found, q, distance, row):
-        return False
-    if found.k:
-        _sink(found.distances[q * found.k :], found.rows[q * found.k :], 0, found.k, distance, row)
-        return True
-    at = found.count[0]
-    if at < len(found.rows):
-        found.distances[at], found.rows[at], found.queries[at] = distance, row, q
-    found.count[0] += 1
-    return True
+def offer(found: Found, q: int, distance: float, row: int) -> None:
+    """Keep the row if it is wanted."""
+    start = q * found.stride
+    if 0 < found.k <= LONGEST_LIST:
+        insert(found.distances, found.rows, start, found.stride, distance, row)
+    elif not wanted(found, q, distance, row):
+        return
+    elif found.k:
+        sink(found.distances[start:], found.rows[start:], signed(0), found.k, distance, row)
+    else:
+        at = np.uintp(found.count[0])
+        if at < len(found.rows):
+            found.distances[at], found.rows[at], found.queries[at] = distance, row, q
+        found.count[0] += 1
 
 
 @kernel
 def write_sorted(found: Found, places: Array, distances: Array, rows: Array) -> None:
-    """Empty each query's heap into its place of the result, nearest first."""
+    """Put each query's entries in its place of the result, nearest first."""
     for q in range(len(places)):
-        heap, heap_rows, at = found.distances[q * found.k :], found.rows[q * found.k :], np.uintp(places[q])
-        _unheap(heap, heap_rows, found.k)
+        later = places[min(q + _AHEAD, len(places) - 1)] * found.k
+        for at in (later, later + found.k - 1):
+            prefetch(distances, at)
+            prefetch(rows, at)
+        own, own_rows, place = found.distances[q * found.stride :], found.rows[q * found.stride :], np.uintp(places[q])
+        if found.k > LONGEST_LIST:
+            unheap(own, own_rows, found.k)
         for k in range(found.k):
-            distances[at, k], rows[at, k] = heap[k], heap_rows[k]
+            distances[place, k], rows[place, k] = own[k], own_rows[k]
 
 
 def sort_list(found: Found, n_queries: int) -> tuple[Array, Array, Array]:
-    """The list's distances and rows, by query and then nearest first; and how many each query has."""
+    """The shared list's distances and rows, by query and then nearest first; and how many each query has."""
     count = int(found.count[0])
     sizes = np.bincount(found.queries[:count], minlength=n_queries)
     distances, rows = np.empty(count), np.empty(count, np.int64)
-    _sort_list(found, np.cumsum(sizes), distances, rows)
+    _sort_list(found, np.cumsum(sizes), distances, rows, nearest_list(1, LONGEST_LIST))
     return distances, rows, sizes
 
 
 @kernel
-def _sort_list(found: Found, stops: Array, distances: Array, rows: Array) -> None:
-    """Deal the entries out to their queries, which turns `stops` into starts, and sort each query's by a heap."""
+def _sort_list(found: Found, stops: Array, distances: Array, rows: Array, spare: Found) -> None:
+    """Deal the entries out to their queries, which turns `stops` into starts, and sort each query's."""
     for entry in range(len(rows)):
         stops[found.queries[entry]] -= 1
         at = stops[found.queries[entry]]
         distances[at], rows[at] = found.distances[entry], found.rows[entry]
     for q in range(len(stops)):
         size = (stops[q + 1] if q + 1 < len(stops) else len(rows)) - stops[q]
-        heap, heap_rows = distances[stops[q] :], rows[stops[q] :]
-        for top in range(size // 2 - 1, -1, -1):
-            _sink(heap, heap_rows, top, size, heap[top], heap_rows[top])
-        _unheap(heap, heap_rows, size)
+        own, own_rows = distances[stops[q] :], rows[stops[q] :]
+        if size > LONGEST_LIST:
+            for top in range(size // 2 - 1, -1, -1):
+                sink(own, own_rows, top, size, own[top], own_rows[top])
+            unheap(own, own_rows, size)
+            continue
+        for k in range(size):
+            insert(spare.distances, spare.rows, 0, k + 1, own[k], own_rows[k])
+        for k in range(size):
+            own[k], own_rows[k] = spare.distances[k], spare.rows[k]
+            spare.distances[k], spare.rows[k] = np.inf, NO_ROW
 
 
 def join_lists(parts: list[tuple[Array, Array, Array, Array]], n_queries: int) -> tuple[Array, Array, Array]:
@@ -129,8 +123,19 @@ def join_lists(parts: list[tuple[Array, Array, Array, Array]], n_queries: int) -
         starts[places + 1] = sizes
     np.cumsum(starts, out=starts)
     distances, rows = np.empty(starts[-1]), np.empty(starts[-1], np.int64)
-    while parts:
-        places, own_distances, own_rows, sizes = parts.pop()
-        targets = np.repeat(starts[places] - (np.cumsum(sizes) - sizes), sizes) + np.arange(len(own_rows))
-        distances[targets], rows[targets] = own_distances, own_rows
+
+    def copy(_turn: int) -> None:
+        places, own_distances, own_rows, _ = parts.pop()  # so that it is freed
+        _copy_lists(places, own_distances, own_rows, starts, distances, rows)
+
+    parallel_map(copy, range(len(parts)))
     return distances, rows, starts
+
+
+@kernel
+def _copy_lists(places: Array, own: Array, own_rows: Array, starts: Array, distances: Array, rows: Array) -> None:
+    entry = 0
+    for place in places:
+        for at in range(starts[place], starts[place + 1]):
+            distances[np.uintp(at)], rows[np.uintp(at)] = own[np.uintp(entry)], own_rows[np.uintp(entry)]
+            entry += 1

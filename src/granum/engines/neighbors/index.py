@@ -7,6 +7,7 @@ import numpy as np
 
 from granum.engines.neighbors.descent import Descent
 from granum.engines.neighbors.found import join_lists, nearest_list, radius_list, sort_list, write_sorted
+from granum.engines.neighbors.lookup import Lookup
 from granum.engines.neighbors.metrics import COSINE, GOWER, Metric
 from granum.engines.neighbors.scan import Scan
 from granum.engines.neighbors.screen import Screen
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 _LEAST_COST = 400_000  # of a partition, in cycles
 _MOST_FOUND = 1 << 18  # neighbours of a partition
 _QUERIES_TO_ARRANGE = 2000
+_ROWS_FOR_A_TREE = 512
 
 
 def suits_tree(rows: Rows, metric: Metric) -> bool:
@@ -34,6 +36,8 @@ def prefers_tree(rows: Rows, metric: Metric) -> bool:
 
     Columns are taken by falling spread, until cells of the tree would be wider than the next one's.
     """
+    if len(rows.dense) < _ROWS_FOR_A_TREE:
+        return False
     sample = sample_rows(rows.dense)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         spreads = np.sort(np.log2(np.abs(sample - middle(sample)).mean(axis=0) * metric.factors))[::-1]
@@ -47,11 +51,11 @@ class Index:
     """`algorithm` is "auto", "brute" or "kd_tree". All give the same answers. A tree is used only where it can be."""
 
     def __init__(self, rows: Rows, metric: Metric, algorithm: str) -> None:
-        self._search: Descent | Screen | Scan
+        self._search: Descent | Lookup | Screen | Scan
         if suits_tree(rows, metric) and algorithm != "brute" and (algorithm == "kd_tree" or prefers_tree(rows, metric)):
             self._search = Descent(rows, metric)
         else:
-            self._search = (Screen if metric.kind <= COSINE and not rows.n_sparse else Scan)(rows, metric)
+            self._search = (Lookup if rows.n_sparse else Screen if metric.kind <= COSINE else Scan)(rows, metric)
         self.algorithm = "kd_tree" if isinstance(self._search, Descent) else "brute"
 
     def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from granum.engines.neighbors.found import Found, offer, reach, wanted
-from granum.engines.neighbors.metrics import COSINE, Metric, dense_distance, to_sum
+from granum.engines.neighbors.metrics import COSINE, Metric, dense_distance, from_sum, to_sum
 from granum.engines.tiles.grid import (
+    FAR,
     LANES,
+    MARGIN,
     Grid,
     Snapped,
     empty_rows,
@@ -19,15 +21,32 @@ from granum.engines.tiles.grid import (
     snap_panels,
     snap_rows,
 )
-from granum.engines.tiles.product import ROWS, accumulate, repeated
+from granum.engines.tiles.product import ROWS, accumulate, multiply, repeated
 from granum.engines.tiles.rows import Rows, prefetch_row
 from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint
-from granum.runtime.vector import Vector, bits, half, load, lowest_bit, minimum, store
+from granum.runtime.vector import (
+    Vector,
+    bits,
+    count_bits,
+    greatest,
+    half,
+    least,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    select,
+    splat,
+    store,
+)
 
 _PRODUCTS_A_CALL = 1 << 33
 _QUERY_BYTES = 1 << 18  # a batch stays in the second-level cache while every panel passes by
+_PREVIEW_ROWS, _PREVIEW_ROWS_A_NEIGHBOUR = 1024, 64
+_BISECTIONS = 8
 
 
 class Screen:
@@ -51,6 +70,12 @@ class Screen:
         snapped, scores = empty_rows(n_queries, n_columns), np.empty((ROWS, LANES), np.int32)
         snap_rows(queries.dense, mirrored(self._grid), snapped)
         limits, waiting = np.full(len(snapped.pairs), -(2**31), np.int32), np.empty((n_queries * LANES, 3), np.int32)
+        limits[:n_queries] = FAR
+        if found.k:
+            n_previewed = max(_PREVIEW_ROWS, _PREVIEW_ROWS_A_NEIGHBOUR * found.k) // LANES
+            lowest = aligned_zeros((ROWS, round_up(2 * found.k, LANES)), np.int32)
+            visits = self._visits[:-1][:n_previewed]
+            _preview(snapped, n_queries, self._panels, visits, self._grid, self._metric, found.k, lowest, limits)
         size = _PRODUCTS_A_CALL // (n_queries * LANES * (n_columns + 16) * (1 + found.k // 16)) + 1
         for start, stop in partitions(len(self._visits) - 1, size):
             checkpoint()
@@ -59,9 +84,58 @@ class Screen:
 
 
 @inline
-def _limit(found: Found, q: int, snapped: Snapped, grid: Grid, metric: Metric) -> int:
-    within = np.sqrt(to_sum(reach(found, q), metric)) if metric.kind == COSINE else reach(found, q)
-    return score_limit(grid, within, snapped.half_norms[q])
+def _limit(distance: float, half_norm: int, grid: Grid, metric: Metric) -> int:
+    return score_limit(grid, np.sqrt(to_sum(distance, metric)) if metric.kind == COSINE else distance, half_norm)
+
+
+@inline
+def _above_kth(scores: Array, k: int) -> int:
+    """A score that at least k of these do not exceed, and not many more. FAR if too many of them are."""
+    lows, highs, count = splat(np.int32(FAR), LANES), splat(np.int32(-FAR), LANES), 0
+    for at in range(0, len(scores), LANES):
+        some = load(scores, at, LANES)
+        lows, highs = minimum(lows, some), maximum(highs, select(some < FAR, some, -FAR))
+        count += count_bits(bits(some < FAR))
+    if count < k:
+        return FAR
+    low, high = np.int64(least(lows)), np.int64(greatest(highs))
+    for _ in range(_BISECTIONS):
+        middle, count = low + high >> 1, 0
+        for at in range(0, len(scores), LANES):
+            count += count_bits(bits(load(scores, at, LANES) <= middle))
+        enough = k - 1 - count >> 63  # a mask, since a branch would be mispredicted half the time
+        low, high = middle + (enough & low - middle), high + (enough & middle - high)
+    return high
+
+
+@kernel
+def _preview(
+    snapped: Snapped,
+    n_queries: int,
+    panels: Snapped,
+    visits: Array,
+    grid: Grid,
+    metric: Metric,
+    k: int,
+    lowest: Array,
+    limits: Array,
+) -> None:
+    """Set first limits from the lowest score in each lane of some panels, which spares measuring most early rows."""
+    for q in range(0, n_queries, ROWS):
+        for at in range(0, lowest.size, LANES):
+            store(lowest, at, splat(np.int32(FAR), LANES))
+        at = 0
+        for p in visits:
+            tile = multiply(load(panels.half_norms, p * LANES, LANES), snapped.pairs, q, panels.pairs, p)
+            floor = select(load(panels.excess, p * LANES, LANES) > 0, FAR, splat(np.int32(-FAR), LANES))
+            for r in range(ROWS):
+                store(lowest[r], at, minimum(load(lowest[r], at, LANES), maximum(tile[r], floor)))
+            at = at + LANES if at + LANES < lowest.shape[1] else 0
+        for r in range(min(ROWS, n_queries - q)):
+            score, half_norm = _above_kth(lowest[r], k), snapped.half_norms[q + r]
+            steps = np.sqrt(2.0 * (score + half_norm + 1)) + grid.slack + snapped.excess[q + r]
+            if score < FAR and steps / grid.scale < 1e150:
+                limits[q + r] = _limit(from_sum((steps * MARGIN / grid.scale) ** 2, metric), half_norm, grid, metric)
 
 
 @inline
@@ -114,7 +188,7 @@ def _search(
     """Visit all but the last of the listed panels."""
     limits, _, waiting = scratch
     for q in range(len(queries)):
-        limits[q] = _limit(found, q, snapped, grid, metric)
+        limits[q] = min(limits[q], _limit(reach(found, q), snapped.half_norms[q], grid, metric))
     for visit in range(len(visits) - 1):
         p = visits[visit]
         count = _sift(snapped.pairs, len(queries), panels, p, visits[visit + 1], scratch)
@@ -122,6 +196,6 @@ def _search(
             prefetch_row(dense, p * LANES + waiting[at, 1])
         for at in range(count):
             q, row = np.int64(waiting[at, 0]), p * LANES + waiting[at, 1]
-            may_count = waiting[at, 2] < limits[q] and wanted(found, q, 0.0, row)
-            if may_count and offer(found, q, dense_distance(queries[q], dense[row], metric), row):
-                limits[q] = _limit(found, q, snapped, grid, metric)
+            if waiting[at, 2] < limits[q] and wanted(found, q, 0.0, row):
+                offer(found, q, dense_distance(queries[q], dense[row], metric), row)
+                limits[q] = min(limits[q], _limit(reach(found, q), snapped.half_norms[q], grid, metric))

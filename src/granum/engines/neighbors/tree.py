@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.runtime.kernel import Array, frozen, inline, kernel
-from granum.runtime.memory import round_up
 from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
 from granum.runtime.vector import greatest, lane_numbers, least, load, maximum, minimum, select, splat
@@ -13,7 +12,6 @@ from granum.runtime.vector import greatest, lane_numbers, least, load, maximum, 
 # `child` is the first of two consecutive nodes, or one of the two marks of a leaf.
 NODE = np.dtype([("start", "i4"), ("stop", "i4"), ("child", "i4"), ("column", "i4"), ("cut", "f8")])
 LEAF, POINT = 0, -1  # the rows of a POINT are all alike, and may be any number
-BOX_LANES = 4
 OVERRUN = 64  # elements after each column, which a vector may read
 _CELLS_A_CALL = 1 << 26
 _ROWS_FOR_THREADS = 8192
@@ -23,7 +21,7 @@ class Tree(NamedTuple):
     columns: Array  # (columns, rows + OVERRUN): the rows, in the order of the leaves
     order: Array  # (rows,) int32: the row at each place, rising within a leaf
     nodes: Array  # NODE; the root is first. Values up to `cut` go to the first child
-    boxes: Array  # (nodes, 2, columns filled up to BOX_LANES): the least and greatest values
+    boxes: Array  # (nodes, 2, columns): the least and greatest values
     depth: int  # no path has more nodes
 
 
@@ -61,7 +59,7 @@ def build_tree(dense: Array, factors: Array, leaf_size: int) -> Tree:
 
 def _grow(columns: Array, order: Array, factors: Array, start: int, stop: int, leaf_size: int) -> Tree:
     capacity = 5 * (stop - start) // leaf_size + 8
-    nodes, boxes = np.zeros(capacity, NODE), np.zeros((capacity, 2, round_up(len(columns), BOX_LANES)), columns.dtype)
+    nodes, boxes = np.zeros(capacity, NODE), np.zeros((capacity, 2, len(columns)), columns.dtype)
     nodes[0] = (start, stop, LEAF, 0, 0.0)
     state = np.array([0, 1, 0, 0])
     scratch = np.empty(stop - start, np.uint32), np.empty(stop - start, columns.dtype), np.empty(stop - start, np.int32)
