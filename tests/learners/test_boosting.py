@@ -112,7 +112,15 @@ def test_leaves_are_exact_under_heavy_tails_and_extreme_weights():
     y, weights = random.standard_cauchy(len(groups)) + 1e3 * groups, 10 ** random.uniform(-6, 9, len(groups))
     model = Regressor(1, learning_rate=1, l2_regularization=0).fit(groups[:, None], y, weights)
     expected = np.bincount(groups, y * weights) / np.bincount(groups, weights)
-    np.testing.assert_allclose(model.predict(np.arange(8)[:, None]), expected, atol=0.05)
+    np.testing.assert_allclose(model.predict(np.arange(8)[:, None]), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("heavy", [1e6, 1e12, 1e15])
+def test_one_heavy_row_does_not_stop_the_others_from_being_learned(heavy):
+    X, y = coarse(20_000)
+    weights = np.append(heavy, np.ones(len(y) - 1))
+    assert Regressor().fit(X, y, weights).score(X, y) > Regressor().fit(X, y).score(X, y) - 0.01
+    assert Classifier().fit(X, y > 1, weights).score(X, y > 1) > Classifier().fit(X, y > 1).score(X, y > 1) - 0.01
 
 
 def test_sums_keep_their_digits_with_the_bits_left_at_fifty_million_rows(monkeypatch):

@@ -60,13 +60,13 @@ def fit_boosting(
     """`held_out` marks the rows that only decide when to stop; the best round is kept. Weights are positive."""
     n_rows, n_outputs = len(y), loss.n_outputs
     training = slice(None) if held_out is None else np.flatnonzero(~held_out)
+    training_weights = None if weights is None else weights[training]
+    baseline = loss.baseline(y[training], training_weights)
     n_growers, n_members = _share_threads(blocks, n_outputs)
     binned = bin_table(blocks, weights, settings.max_bins, settings.min_leaf, n_members)
     sizes = plan_sizes(weights, n_rows)
-    rules = _rules(binned[0], loss, settings, n_rows, sizes[0], sizes[1])
+    rules = _rules(binned[0], loss, baseline, settings, n_rows, *sizes[:2])
     growers = [Grower(binned, rules, n_outputs, n_members) for _ in range(n_growers)]
-    training_weights = None if weights is None else weights[training]
-    baseline = loss.baseline(y[training], training_weights)
     scores = np.repeat(baseline[:, None], n_rows, axis=1)
     gradients, hessians = (
         np.zeros((n_outputs, n_rows + LANES), np.float32),
@@ -123,7 +123,13 @@ def _share_threads(blocks: Blocks, n_outputs: int) -> tuple[int, int]:
 
 
 def _rules(
-    features: Features, loss: Loss, settings: BoostingSettings, n_rows: int, size_bits: int, size_steps: int
+    features: Features,
+    loss: Loss,
+    baseline: Array,
+    settings: BoostingSettings,
+    n_rows: int,
+    size_bits: int,
+    size_steps: int,
 ) -> Rules:
     max_depth = settings.max_depth or n_rows
     possible = max(1, min(n_rows, (1 << size_bits) // (settings.min_leaf * size_steps), 1 << min(max_depth, 32)))
@@ -133,7 +139,7 @@ def _rules(
         max_depth=max_depth,
         min_size=min(settings.min_leaf * size_steps, 1 << 40),
         size_bits=size_bits,
-        min_hessian=loss.min_hessian,
+        min_hessian=loss.min_hessian * float(np.exp(-np.ptp([0, *baseline]))),  # a rare class starts with tiny ones
         l2=settings.l2,
         max_step=loss.max_step,
         learning_rate=settings.learning_rate,

@@ -1,8 +1,8 @@
 """Gradients as pairs of integers: the gradient, and the hessian above the low bits that count the leaf's size.
 
 The units are chosen for each tree from the totals over all rows, so no sum can overflow at any size or weight. The
-gradients' total magnitude gets 61 bits. Hessians round up, so that an error can only shorten a step; at 50 million
-rows it is under a thousandth of the mean hessian.
+gradients' total magnitude gets 61 bits. Hessians round up, so that an error can only lower a split's gain; at 50 million
+rows it is under a thousandth of the mean hessian. Where rounding could show in a leaf's value, `true_sums` gives it.
 """
 
 import math
@@ -98,3 +98,13 @@ def quantise(rows: Rows, start: int, stop: int, gradient_scale: float, hessian_s
         store(rows.pairs, 2 * at, interleave(first, second))
         firsts, seconds = firsts + first, seconds + second
     sums[0], sums[1] = total(firsts), total(seconds)
+
+
+@inline
+def true_sums(rows: Rows, listed: Array) -> tuple[float, float]:
+    """The weighted gradients and hessians of some rows, added as floats."""
+    gradient = hessian = 0.0
+    for i in range(len(listed)):
+        weight = rows.weights[listed[i]] if len(rows.weights) else 1.0
+        gradient, hessian = gradient + weight * rows.gradients[listed[i]], hessian + weight * rows.hessians[listed[i]]
+    return gradient, hessian

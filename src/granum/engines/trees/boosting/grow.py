@@ -141,6 +141,7 @@ def _give_slots(tree: Sapling, rules: Rules) -> bool:
 def _next_job(
     features: Features,
     by_column: ByColumn,
+    rows: Rows,
     lists: Lists,
     tree: Sapling,
     rules: Rules,
@@ -176,7 +177,7 @@ def _next_job(
             offer(tree, node, scratch.found[node - first], scratch.found_sides[node - first])
 
     if state.n_open == 0 or state.n_nodes >= 2 * rules.max_leaves - 1:
-        write_leaves(tree, rules, output)
+        write_leaves(tree, rules, rows, lists.rows, output)
         return UPDATE, min(n_blocks, 2 * n_members)
     if state.work > _WORK_BETWEEN_PAUSES:
         state.work = 0
@@ -238,5 +239,5 @@ def serve(
                         lists.rows[leaf.other_start : leaf.other_stop], start, stop, tree.nodes[node].value, scores
                     )
         if finish(board):
-            state.job, n_tasks = _next_job(features, by_column, lists, tree, rules, scratch, output, n_members)
+            state.job, n_tasks = _next_job(features, by_column, rows, lists, tree, rules, scratch, output, n_members)
             post(board, n_tasks)

@@ -64,7 +64,7 @@ class Ordering(NamedTuple):
 
 
 @inline
-def leaf_value(gradient: int, hessian: float, lowest: float, highest: float) -> float:
+def leaf_value(gradient: float, hessian: float, lowest: float, highest: float) -> float:
     return min(max(-gradient / hessian, lowest), highest)
 
 

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from granum.engines.trees.boosting.bins import Features
+from granum.engines.trees.boosting.fixed_point import Rows, true_sums
 from granum.engines.trees.boosting.scan import Limits, leaf_value
 from granum.engines.trees.nodes import NUMBER, add_level, finish_set, write_node
 from granum.runtime.kernel import Array, inline, signed
 
 NO_SLOT = -1
+_SURE_BITS = 20  # of a leaf's sums, which are off by at most a unit for each row
 
 LEAF = np.dtype(
     [
@@ -164,13 +166,18 @@ def split_leaf(tree: Sapling, features: Features, rules: Rules, middle: int, oth
 
 
 @inline
-def write_leaves(tree: Sapling, rules: Rules, output: int) -> None:
+def write_leaves(tree: Sapling, rules: Rules, rows: Rows, listed: Array, output: int) -> None:
     state = tree.state[0]
     for node in range(state.n_nodes):
         leaf = tree.leaves[node]
         tree.weights[node] = leaf.packed & (1 << rules.size_bits) - 1
         if tree.nodes[node].child == 0:
             tree.gains[node] = 0
-            step = _value(leaf, state, rules) * (state.hessian_scale / state.gradient_scale)
+            value = _value(leaf, state, rules)
+            if (leaf.stop - leaf.start) << _SURE_BITS > min(abs(leaf.gradient), leaf.packed >> rules.size_bits):
+                gradient, hessian = true_sums(rows, listed[leaf.start : leaf.stop])
+                hessian = max(hessian + rules.l2, 1e-100) * state.hessian_scale
+                value = leaf_value(gradient * state.gradient_scale, hessian, leaf.lowest, leaf.highest)
+            step = value * (state.hessian_scale / state.gradient_scale)
             step = min(max(step, -rules.max_step), rules.max_step) * rules.learning_rate
             write_node(tree.nodes[node], NUMBER, output, step, 0, 0)
