@@ -21,6 +21,9 @@ from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState
 from granum.table.encoded import EncodedTable
+from granum.table.source import Source
+
+_UNSHARED = "unshared"  # the mark of a table that only one tree will see
 
 _SHARED_DOCS = """category_split : "auto", "multiway" or "binary", default "auto"
         A branch for each level, or two subsets of the levels. "auto" is multiway under the gain ratio for a category
@@ -82,16 +85,26 @@ class DecisionTree(TreeViews, Explains):
     criterion: str
     missing: str
 
-    def _prepare(self, table: EncodedTable, y: Array, weights: Array | None, features: Array | None = None) -> TreeFit:
-        return TreeFit.of(self, table, y, len(getattr(self, "classes_", ())), weights, features)
+    def _learn_encoding(self, source: Source, weights: Array | None) -> EncodedTable:
+        table = super()._learn_encoding(source, weights)
+        table.derived(_UNSHARED, lambda: True)
+        return table
 
-    def _fit(self, table: EncodedTable, y: Array, weights: Array | None, features: Array | None = None) -> None:
-        """Weights may be 0. `features` marks those that it may split on."""
-        fit = self._prepare(table, y, weights, features)
-        tree, alpha = fit.fit()
+    def _prepare(self, table: EncodedTable, y: Array, weights: Array | None) -> TreeFit:
+        return TreeFit.of(self, table, y, weights, None, random_ties=False)
+
+    def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
+        self._grow(table, self._prepare(table, y, weights))
+
+    def _fit_as_member(self, table: EncodedTable, y: Array, weights: Array | None, features: Array | None) -> None:
+        """For an ensemble, which has set `schema_` and `classes_`. `features` marks those that it may split on."""
+        self._grow(table, TreeFit.of(self, table, y, self._weigh(y, weights), features, random_ties=True))
+
+    def _grow(self, table: EncodedTable, fit: TreeFit) -> None:
+        self.features_with_gaps_ = table.derived("gap features", lambda: features_with_gaps(fit.table.lists))
+        tree, alpha = fit.fit(owns_table=table.derived(_UNSHARED, lambda: False))
         self.trees_ = tree.as_trees(table.blocks, fit.exponent)
         self.mixes_gaps_ = self.missing == "fractions"
-        self.features_with_gaps_ = table.derived("gap features", lambda: features_with_gaps(fit.table.lists))
         if alpha is not None:
             self.ccp_alpha_ = alpha
 
@@ -208,6 +221,10 @@ class DecisionTreeClassifier(DecisionTree, Classifier):
 
     def _predict_proba(self, table: EncodedTable) -> Array:
         return all_classes(self._outputs(table), len(self.classes_))
+
+    def _predict(self, table: EncodedTable) -> Array:
+        outputs = self._outputs(table)
+        return (outputs[:, 0] > 0.5).view(np.uint8) if len(self.classes_) == 2 else outputs.argmax(axis=1)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

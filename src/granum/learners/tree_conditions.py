@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -129,7 +130,8 @@ class Wording:
             cuts = np.unique(self._cut_values[self._cut_features == feature]).tolist()
             distinct = (d for d in range(_DIGITS, 17) if len({number_text(cut, d) for cut in cuts}) == len(cuts))
             self._digits[feature] = next(distinct, 17)
-        return _between(name, condition, lambda bound: number_text(bound, self._digits[feature]))
+        show = partial(number_text, digits=self._digits[feature])
+        return _between(name, condition, show, rounded_up=lambda bound: float(show(bound)) > bound)
 
     def _date_range(self, name: str, part: str, zone: str | None, condition: Condition) -> str:
         if part == "elapsed":
@@ -147,12 +149,15 @@ def _whole_numbers(condition: Condition, first: int, last: int) -> range:
     return range(start, math.floor(max(min(condition.at_most, last), start)) + 1)
 
 
-def _between(name: str, condition: Condition, show: Callable[[float], str]) -> str:
-    if condition.above is None:
-        return f"{name} <= {show(condition.at_most)}"
-    if condition.at_most == math.inf:
-        return f"{name} > {show(condition.above)}"
-    return f"{show(condition.above)} < {name} <= {show(condition.at_most)}"
+def _between(
+    name: str, condition: Condition, show: Callable[[float], str], rounded_up: Callable[[float], bool] = lambda _: False
+) -> str:
+    """A threshold that is shown rounded up is itself on the upper side: that between 0.1 and 0.3 is just under 0.2."""
+    low, high = condition.above, condition.at_most
+    if low is not None and high == math.inf:
+        return f"{name} {'>=' if rounded_up(low) else '>'} {show(low)}"
+    start = "" if low is None else f"{show(low)} {'<=' if rounded_up(low) else '<'} "
+    return f"{start}{name} {'<' if rounded_up(high) else '<='} {show(high)}"
 
 
 def _moment(seconds: float, zone: str | None) -> str:

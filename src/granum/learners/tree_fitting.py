@@ -57,9 +57,10 @@ class TreeFit:
 
     @classmethod
     def of(
-        cls, tree: Any, table: EncodedTable, y: Array, n_classes: int, weights: Array | None, usable: Array | None
+        cls, tree: Any, table: EncodedTable, y: Array, weights: Array | None, usable: Array | None, random_ties: bool
     ) -> "TreeFit":
-        """`tree` has the parameters. Weights may be 0."""
+        """`tree` has the parameters, and the classes if any. Weights may be 0."""
+        n_classes = len(getattr(tree, "classes_", ()))
         pruning, fractions = resolved_pruning(tree), tree.missing == "fractions"
         exponent = 0 if n_classes else math.frexp(max(y.max(), -y.min()))[1]
         targets = np.ldexp(y, -exponent) if exponent else y.astype(np.float64)
@@ -81,14 +82,15 @@ class TreeFit:
             min_leaf=float(min_leaf),
             min_gain=_scaled(tree.min_impurity_decrease, -2 * exponent) * weight * (1 - 1e-12),
             n_tried=features_tried(tree.max_features, int(np.count_nonzero(usable))),
+            random_ties=random_ties,
         )
         max_leaves = tree.max_leaf_nodes or math.inf
         max_depth = min(tree.max_depth or math.inf, max_leaves - 1)
         growth = Growth(rules, max_depth, max_leaves, pruning == "error_based", root_seed(tree.random_state))
         return cls(tree, sorted_table(table), sample, growth, exponent)
 
-    def fit(self) -> tuple[Grown, float | None]:
-        """The pruned tree, and the alpha if it was pruned by cost and complexity."""
+    def fit(self, owns_table: bool = False) -> tuple[Grown, float | None]:
+        """The pruned tree, and the alpha if it was pruned by cost and complexity. A table of its own is used up."""
         pruning, alpha = resolved_pruning(self.parameters), None
         if pruning == "reduced_error":
             strata = self._strata(3)
@@ -97,7 +99,7 @@ class TreeFit:
             held_out = hold_out(strata, total, generator(self.growth.seed))
             tree, losses = self._grow_and_test(held_out)
             return prune_by_held_out(tree, losses) if held_out.any() else tree, None
-        tree, pieces = grow_tree(self.table, self.sample, self.growth)
+        tree, pieces = grow_tree(self.table, self.sample, self.growth, owns_table and pruning != "cost_complexity")
         if pruning == "error_based":
             tree = self._prune_by_errors(tree, pieces)
         tree = self._bounded(tree)
@@ -189,5 +191,7 @@ def _weights_and_sizes(weights: Array | None, n_rows: int) -> tuple[Array, Array
     kept = weights > 0
     if np.count_nonzero(weights >= 1) == (n_kept := np.count_nonzero(kept)):
         return np.array(weights, np.float64), np.empty(0)
-    mean = weights.sum() / n_kept
-    return np.maximum(weights / min(mean, 1), 1e-100 * kept), np.maximum(weights, kept)
+    if np.count_nonzero(weights == weights.max()) == n_kept:  # exactly, or rounding would break ties
+        return kept.astype(np.float64), np.empty(0)
+    scaled = weights / min(weights.sum() / n_kept, 1)
+    return np.maximum(scaled, 1e-100, out=scaled, where=kept), np.maximum(weights, kept)

@@ -29,6 +29,8 @@ from granum.table.encoded import EncodedTable
 # From the rows' weights, a generator and the features that may be used, to a fitted member.
 Trainer = Callable[[Array | None, np.random.Generator, Array | None], Any]
 
+_TREES = (DecisionTreeClassifier, DecisionTreeRegressor)
+
 SHARED_DOCS = """roles : dict, optional
         Column name or position to "number", "category", "date", "text" or "ignored", where inference is wrong.
     n_jobs : int, optional
@@ -48,7 +50,7 @@ SHARED_DOCS = """roles : dict, optional
 
 def is_flat(estimator: Any) -> bool:
     """Whether it is a tree of ours in which each row reaches one leaf."""
-    return type(estimator) in (DecisionTreeClassifier, DecisionTreeRegressor) and estimator.missing != "fractions"
+    return type(estimator) in _TREES and estimator.missing != "fractions"
 
 
 class Ensemble(Wrapper):
@@ -76,15 +78,15 @@ class Ensemble(Wrapper):
     def _trainer(self, table: EncodedTable, y: Array) -> Trainer:
         """`table` must have no `kept`, or each member would sort it anew."""
         template = self.estimator_ = clone(self._templates()[0], safe=False)
-        if flat := is_flat(template):
+        if is_tree := type(template) in _TREES:
             template._check_parameters()
 
         def train(weights: Array | None, random: np.random.Generator, features: Array | None) -> Any:
             seed = int(random.integers(2**63))
-            if not flat:
+            if not is_tree:
                 return self._fit_member(template, table, y, weights, vars(self).get("classes_"), seed, features)
             tree = self._tree(random_state=seed)
-            tree._fit(table, y, tree._weigh(y, weights), features)
+            tree._fit_as_member(table, y, weights, features)
             return tree
 
         return train

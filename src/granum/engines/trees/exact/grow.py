@@ -52,13 +52,14 @@ class Growth:
     seed: int
 
 
-def grow_tree(table: SortedTable, sample: Sample, growth: Growth) -> tuple[Grown, Pieces]:
-    """The tree and, if asked for, the rows that reached each leaf."""
-    rules, state = growth.rules, stream(growth.seed) if growth.rules.n_tried < len(sample.usable) else _NO_STATE
+def grow_tree(table: SortedTable, sample: Sample, growth: Growth, last_use: bool = False) -> tuple[Grown, Pieces]:
+    """The tree and, if asked for, the rows that reached each leaf. On their `last_use`, the lists are overwritten."""
+    rules, state = growth.rules, stream(growth.seed)
     features = _usable_features(table, sample, rules)
     dense = np.flatnonzero(sample.usable[: len(table.lists.dense)])
     level, lists = _root(table.lists, sample, dense)
     values, amounts = measure(level, rules, True)
+    columns = table.cells, table.n_levels, rules.fractions
     parts: list[tuple[Array, ...]] = []
     pieces, ranking, n_nodes, n_routes = [], _Ranking(growth.max_leaves), 0, 0
     with Progress("Growing a tree", len(level.rows)) as progress:
@@ -69,19 +70,7 @@ def grow_tree(table: SortedTable, sample: Sample, growth: Growth) -> tuple[Grown
             chosen = best_splits(nodes, lists, level.bounds, amounts, features, rules, state)
             is_split = ranking.admit(nodes, chosen)
             nodes, chosen = nodes[is_split], chosen[is_split]
-            splits, routes = write_splits(
-                records,
-                n_nodes,
-                n_routes,
-                nodes,
-                chosen,
-                level,
-                lists,
-                amounts,
-                table.cells,
-                table.n_levels,
-                rules.fractions,
-            )
+            splits, routes = write_splits(records, n_nodes, n_routes, nodes, chosen, level, lists, amounts, *columns)
             parts.append((records.view(np.uint64), routes, values, amounts.summaries["weight"]))
             n_routes += len(routes)
             if growth.keep_pieces:
@@ -91,15 +80,12 @@ def grow_tree(table: SortedTable, sample: Sample, growth: Growth) -> tuple[Grown
             n_rows, (level, moves) = len(level.rows), divide_rows(level, splits)
             values, amounts = measure(level, rules, len(parts) < growth.max_depth)
             if (widths := np.ascontiguousarray(amounts.summaries["width"])).any():
-                lists = divide_lists(lists, dense, splits, moves, widths, reuse=lists is not table.lists)
+                lists = divide_lists(lists, dense, splits, moves, widths, reuse=last_use or lists is not table.lists)
             progress.advance(n_rows - len(level.rows))
     words, routes, values, weights = map(np.concatenate, zip(*parts, strict=True))
     n_levels = np.concatenate([np.zeros(table.cells.n_numbers, np.int64), table.n_levels])
     grown = Grown(words.view(NODE), routes, values, weights, rules.n_classes, n_levels)
     return grown, Pieces.join(pieces)
-
-
-_NO_STATE = np.zeros(1, np.uint64)
 
 
 def _usable_features(table: SortedTable, sample: Sample, rules: Rules) -> Features:

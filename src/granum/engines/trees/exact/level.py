@@ -41,6 +41,7 @@ class Rules(NamedTuple):
     min_leaf: float
     min_gain: float
     n_tried: int  # features that a node chooses among
+    random_ties: bool  # whether equally good features are drawn among, which makes an ensemble's trees differ more
 
 
 class Level(NamedTuple):

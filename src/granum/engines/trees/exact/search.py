@@ -214,11 +214,15 @@ def _choose(
         least = 1e-6 * weight if rules.cautious else -1.0
         if rules.by_ratio:  # a lopsided split has a high ratio for little gain, so only the better half compete
             least = max(least, _mean_gain(candidates, least, many_levels) - 1e-3 * weight)
-        best, scale = -1.0, amounts.summaries[nodes[k]].gain_scale
+        best, n_best, scale = -1.0, 0, amounts.summaries[nodes[k]].gain_scale
         for j in range(len(candidates)):
             found = candidates[j]
             if found.n_branches and found.gain > least and found.gain * scale >= rules.min_gain:
                 score = found.gain / max(found.spread, 1e-300) if rules.by_ratio else found.gain
                 if score > best * (1 + _TIE):
-                    best, chosen[k] = score, found
+                    best, n_best, chosen[k] = score, 1, found
+                elif rules.random_ties and score >= best * (1 - _TIE):
+                    n_best += 1
+                    if random_below(state, n_best) == 0:
+                        chosen[k] = found
         chosen[k].gain *= scale
