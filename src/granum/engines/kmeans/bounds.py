@@ -58,6 +58,7 @@ class _State(NamedTuple):
     leads: Array  # (panels, centres filled up to _WIDTH) float32, in steps
     moves: Array  # (centres filled up to _WIDTH,) float32: the steps since the last assignment
     keys: Array  # (places,) int64 to sort by, with the row in the low half; empty if they are not wanted
+    is_sorted: bool  # until it is, a panel's rows are too unlike for leads to be worth working out
 
 
 class Bounded:
@@ -76,6 +77,7 @@ class Bounded:
             np.full((n_panels, width), np.inf, np.float32),
             np.zeros(width, np.float32),
             np.empty(0, np.int64),
+            False,
         )
         self._state.leads[:, :n_centres] = 0
 
@@ -105,7 +107,7 @@ class Bounded:
         state.labels.take(state.order, out=state.by_place[:n_rows], mode="clip")
         state.leads[:, :n_centres] = 0
         snap_panels(self._points.rows.dense, self._points.grid, state.order, self._panels)
-        self._state = state._replace(keys=np.empty(0, np.int64))
+        self._state = state._replace(keys=np.empty(0, np.int64), is_sorted=True)
         self._compared, self._next_sort = 0, self._next_sort * _SORT_GROWTH
 
 
@@ -169,7 +171,7 @@ def _assign_panel(
         prefetch_row(step.dense, order[lowest_bit(waiting)])
         waiting &= waiting - 1
     labels = load(scratch.labels, 0, LANES)
-    for k in range(count):
+    for k in range(count if state.is_sorted and not len(state.keys) else 0):
         c, lead = scratch.candidates[k], least(least_steps(step, p, load(scratch.scores, k * LANES, LANES)) - safe)
         leads[np.uintp(c)] = _OWNER if bits(labels == c) else lead
     while doubtful:

@@ -9,14 +9,14 @@ from granum.engines.tiles.rows import Rows, eight, prefetch_row
 from granum.runtime.kernel import Array, inline, kernel
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
-from granum.runtime.vector import bits, fma, load, lowest_bit, splat, store, total
+from granum.runtime.vector import bits, convert, fma, load, lowest_bit, splat, store, total
 
 _COUNT, _WEIGHT, _SQUARES = range(3)
 _NO_CLUSTER = -1
 _WORN = 1e-4  # a total that falls to this share of its peak has lost too many digits
-_CELLS_FOR_THREADS, _CELLS_A_CALL = 1 << 20, 1 << 27
+_CELLS_FOR_THREADS, _CELLS_A_CALL = 1 << 19, 1 << 27
 _ROWS_A_CALL = 1 << 18
-_AHEAD = 12  # rows
+_AHEAD = 24  # rows
 
 
 class Sums(NamedTuple):
@@ -127,7 +127,11 @@ def _add_row(rows: Rows, i: int, anchor: Array, weight: float, out: Array) -> fl
         squares = fma(offsets, offsets, squares)
         store(out, j, load(out, j, 8) + offsets * weight)
     squared = total(squares) if whole else 0.0
-    for j in range(np.uintp(whole), np.uintp(len(row))):
+    if len(row) & 4:
+        four = convert(load(row, whole, 4), np.float64) - load(anchor, whole, 4)
+        store(out, whole, load(out, whole, 4) + four * weight)
+        squared += total(four * four)
+    for j in range(np.uintp(len(row) & ~3), np.uintp(len(row))):
         offset = row[j] - anchor[j]
         squared += offset * offset
         out[j] += offset * weight

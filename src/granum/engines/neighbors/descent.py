@@ -4,6 +4,8 @@ Boxes and rows are taken in the order of their *keys*. A key is the leading bits
 sums do, followed by the number of its lane: so the least key tells at once which is nearest, and about how near.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from granum.engines.neighbors.fans import UNUSED, WIDTH, Fans, merge_levels
@@ -18,6 +20,7 @@ from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import checkpoint
 from granum.runtime.vector import (
     Vector,
+    bits,
     convert,
     lane,
     lane_numbers,
@@ -31,8 +34,17 @@ from granum.runtime.vector import (
 )
 
 _CELLS_A_CALL = 1 << 26
-_NEIGHBOURHOOD = 128  # rows; queries are sorted by the nodes of about this size that they fall in
+_NEIGHBOURHOOD = 96  # rows; queries are sorted by the nodes of about this size that they fall in
 _LANE_BITS = LANES - 1
+
+
+class _Walk(NamedTuple):
+    """One thread's way through the fans, by height."""
+
+    waiting: Array  # (depth, WIDTH) int32: the keys of the slots that are still to be visited
+    path: Array  # (depth,) uint32: the fans
+    trail: Array  # (depth,) uint32: the slots by which the last query first went down
+    sums: Array  # (LANES,) float64: those of a leaf's rows
 
 
 class Descent:
@@ -53,10 +65,11 @@ class Descent:
 
     def search(self, queries: Rows, found: Found) -> None:
         depth, done = self._tree.depth + 1, 0
-        scratch = aligned_zeros((depth, WIDTH), np.int32), np.empty(depth, np.uint32), aligned_zeros(LANES, np.float64)
+        path, trail = np.zeros((2, depth), np.uint32)
+        walk = _Walk(aligned_zeros((depth, WIDTH), np.int32), path, trail, aligned_zeros(LANES, np.float64))
         while done < len(queries.dense):
             checkpoint()
-            done = _search(queries, self._rows, self._tree, self._fans, self._metric, found, scratch, done)
+            done = _search(queries, self._rows, self._tree, self._fans, self._metric, found, walk, done)
 
 
 @kernel
@@ -117,8 +130,8 @@ def _search_leaf(
     keys = select(lane_numbers(LANES) < max(size, 1), _leading_bits(sums) | lane_numbers(LANES), UNUSED)
     store(kept, 0, sums)
     is_exact = metric.kind != MINKOWSKI and len(metric.factors) < SEQUENTIAL
-    key = least(keys)
-    while key <= limit:
+    while bits(keys <= limit):
+        key = least(keys)
         keys, k = select(keys == key, UNUSED, keys), np.uintp(key & _LANE_BITS)
         place = start + np.intp(k)
         row = np.int64(tree.order[np.uintp(place)])
@@ -128,42 +141,53 @@ def _search_leaf(
             if size < 0 and not wanted(found, q, length, row):
                 break
             offer(found, q, length, row)
-        key, limit = least(keys), _last_key(found, q, metric)
+        limit = _last_key(found, q, metric)
     return limit
+
+
+@inline
+def _retrace(query: Array, fans: Fans, metric: Metric, walk: _Walk, known: int) -> tuple[int, int, Vector]:
+    """Follow the last query's way down for as long as its boxes hold this one. Return the height, fan and keys there.
+
+    No step waits for the one before, as each would if it had to find the nearest box.
+    """
+    height, fan = 0, np.uint32(0)
+    while True:
+        keys, slot = _box_keys(query, fans, fan, metric), walk.trail[np.uintp(height)]
+        if height == known or not bits(keys == slot):
+            return height, fan, keys
+        store(walk.waiting, height * WIDTH, select(keys == slot, UNUSED, keys))
+        walk.path[np.uintp(height)], fan, height = fan, np.uint32(fans.links[fan, slot, 0]), height + 1
 
 
 @kernel
 def _search(
-    queries: Rows,
-    rows: Rows,
-    tree: Tree,
-    fans: Fans,
-    metric: Metric,
-    found: Found,
-    scratch: tuple[Array, Array, Array],
-    first: int,
+    queries: Rows, rows: Rows, tree: Tree, fans: Fans, metric: Metric, found: Found, walk: _Walk, first: int
 ) -> int:
     """Search from query `first` until the time is up, and return the next."""
-    (waiting, path, kept), cells = scratch, 0
+    cells = known = 0
     for q in range(first, len(queries.dense)):
         if cells > _CELLS_A_CALL:
             return q
-        query, limit, fan, height = queries.dense[q], _last_key(found, q, metric), np.uint32(0), 0
-        keys = _box_keys(query, fans, fan, metric)
+        query, limit = queries.dense[q], _last_key(found, q, metric)
+        height, fan, keys = _retrace(query, fans, metric, walk, known)
+        known, is_first_descent = height, True
         while True:
-            key = least(keys)
-            if key > limit:
+            if not bits(keys <= limit):
                 if not height:
                     break
-                height -= 1
-                keys, fan = load(waiting, height * WIDTH, WIDTH), path[np.uintp(height)]
+                height, is_first_descent = height - 1, False
+                keys, fan = load(walk.waiting, height * WIDTH, WIDTH), walk.path[np.uintp(height)]
                 continue
+            key = least(keys)
             keys, link = select(keys == key, UNUSED, keys), fans.links[fan, np.uintp(key & _LANE_BITS)]
             if link[1]:
-                limit = _search_leaf(queries, q, rows, tree, link, metric, found, kept, limit)
+                limit = _search_leaf(queries, q, rows, tree, link, metric, found, walk.sums, limit)
                 cells += LANES * (len(query) + found.k // 8)
-            else:
-                store(waiting, height * WIDTH, keys)
-                path[np.uintp(height)], fan, height = fan, np.uint32(link[0]), height + 1
-                keys = _box_keys(query, fans, fan, metric)
+                continue
+            if is_first_descent:
+                walk.trail[np.uintp(height)], known = key & _LANE_BITS, height + 1
+            store(walk.waiting, height * WIDTH, keys)
+            walk.path[np.uintp(height)], fan, height = fan, np.uint32(link[0]), height + 1
+            keys = _box_keys(query, fans, fan, metric)
     return len(queries.dense)

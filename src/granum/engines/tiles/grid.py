@@ -20,7 +20,19 @@ from granum.engines.tiles.rows import eight, prefetch_row
 from granum.runtime.kernel import Array, frozen, inline, kernel, subroutine
 from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.partitions import map_partitions
-from granum.runtime.vector import convert, fma, load, maximum, minimum, nearest_whole, splat, store, total
+from granum.runtime.vector import (
+    convert,
+    fma,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    nearest_whole,
+    select,
+    splat,
+    store,
+    total,
+)
 
 LANES = panel_lanes(np.int32)
 FAR = 2**31 - 1  # the score of a place that holds no row
@@ -29,7 +41,7 @@ _LARGEST = 32767.0
 _FINEST_SCALE = 1e150  # below its inverse, squares underflow in float64
 _SAMPLE_CELLS = 1 << 17
 _CELLS = 1 << 20  # in a partition
-_AHEAD = 8  # rows
+_AHEAD = 16  # rows
 
 
 class Grid(NamedTuple):
@@ -110,12 +122,15 @@ def score_limit(grid: Grid, distance: float, half_norm: int) -> int:
 @inline
 def _round_row(row: Array, grid: Grid, shrink: float, out: Array) -> tuple[float, float]:
     """Write the nearest grid point. Return its squared norm, and its squared distance from the row."""
-    whole = len(row) & ~7
+    whole = len(row) if len(row) >= 8 else 0
     norms = errors = splat(0.0, 8)
-    for j in range(0, whole, 8):
+    for first in range(0, whole, 8):
+        j = min(first, whole - 8)  # the last vector overlaps the one before
         place = (eight(row, j) - load(grid.centre, j, 8)) * load(grid.steps, j, 8) * shrink
         point = nearest_whole(minimum(maximum(place, -_LARGEST), _LARGEST))
-        norms, errors = fma(point, point, norms), fma(place - point, place - point, errors)
+        is_new = lane_numbers(8) >= first - j
+        norms = select(is_new, fma(point, point, norms), norms)
+        errors = select(is_new, fma(place - point, place - point, errors), errors)
         store(out, j, convert(convert(point, np.int32), np.int16))
     norm, error = (total(norms), total(errors)) if whole else (0.0, 0.0)
     for j in range(np.uintp(whole), np.uintp(len(row))):
