@@ -237,6 +237,12 @@ def test_a_member_uses_only_its_own_columns(member):
     np.testing.assert_array_equal(model.predict(X | {name: X[name][::-1] for name in unused}), model.predict(X))
 
 
+def test_the_columns_that_a_member_lacks_are_left_out_of_its_distances():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    model = gr.BaggingRegressor(gr.SVR(standardize=False), n_estimators=1, max_features=1).fit(X, X.sum(axis=1))
+    assert any(np.array_equal(model.predict(X * kept), model.predict(X)) for kept in np.eye(2))
+
+
 def test_sampling_without_replacement():
     X, y = np.arange(30.0)[:, None], np.arange(30.0)
     model = gr.BaggingRegressor(n_estimators=3, bootstrap=False, max_samples=0.5).fit(X, y)
@@ -302,8 +308,9 @@ def test_a_foreign_member_is_refused_before_a_file_is_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_members_of_ours_that_are_no_trees_are_saved(tmp_path):
+@pytest.mark.parametrize("member", [gr.RandomForestClassifier(2, max_depth=2), gr.AutoModel("classification")])
+def test_members_of_ours_that_are_no_trees_are_saved(member, tmp_path):
     X, y = untidy(0, 100, 3)
-    model = gr.AdaBoostClassifier(gr.RandomForestClassifier(2, max_depth=2), n_estimators=3).fit(X, y)
+    model = gr.AdaBoostClassifier(member, n_estimators=2).fit(X, y)
     gr.save(model, tmp_path / "model.granum")
     np.testing.assert_array_equal(gr.load(tmp_path / "model.granum").predict_proba(X), model.predict_proba(X))

@@ -92,6 +92,7 @@ class Wrapper(Learner):
     """An estimator whose members are copies of its `_templates`."""
 
     view_: MatrixView | None  # how foreign members see the table
+    keeps_raw_: bool  # whether new rows, too, travel with the user's table
 
     def _templates(self) -> list[Any]:
         """The unfitted estimators."""
@@ -122,9 +123,7 @@ class Wrapper(Learner):
             rows = _resampled(weights, generator(seed or 0, 1))
             table, y, weights = table.take(rows), y[rows], None
         if is_ours(member):
-            if features is not None:
-                table = replace(table, blocks=_blanked(table.blocks, features))
-            return member._fit_encoded(table, y, weights, classes)
+            return member._fit_encoded(_only(features, table), y, weights, classes)
         if weights is not None and not weights.all():
             rows = np.flatnonzero(weights)
             table, y, weights = table.take(rows), y[rows], weights[rows]
@@ -139,7 +138,7 @@ class Wrapper(Learner):
     def _member_predictions(self, member: Any, table: EncodedTable, features: Array | None = None) -> Array:
         """Class codes or numbers."""
         if is_ours(member):
-            return member._run(member._predict, table)
+            return member._run(member._predict, _only(features, table))
         if not table.n_rows:
             return np.empty(0, np.intp)
         return np.asarray(member.predict(self._foreign_input(member, table, features))).reshape(table.n_rows)
@@ -152,7 +151,7 @@ class Wrapper(Learner):
         if not (table.n_rows and hasattr(member, "predict_proba")):
             shares[np.arange(table.n_rows), self._member_predictions(member, table, features).astype(np.intp)] = 1
         elif is_ours(member):
-            return member.predict_proba(table)
+            return member.predict_proba(_only(features, table))
         else:
             said = np.asarray(member.predict_proba(self._foreign_input(member, table, features)), np.float64)
             shares[:, np.asarray(member.classes_, np.intp)] = said / said.sum(axis=1, keepdims=True)
@@ -234,14 +233,18 @@ class Wrapper(Learner):
 
     def _check_members(self, members: Any, classes: Array | None) -> None:
         """For `_check_fitted`: that the members read from a file were fitted on these columns and classes."""
-        kind = Regressor if classes is None else Classifier
-        if not (
-            isinstance(members, list)
-            and members
-            and all(isinstance(member, kind) and vars(member).get("schema_") == self.schema_ for member in members)
-            and (classes is None or all(np.array_equal(member.classes_, classes) for member in members))
-            and vars(self).get("keeps_raw_") is False
-        ):
+
+        def matches(member: Any) -> bool:
+            if not is_ours(member):  # such as an AutoModel, which encodes the user's table itself
+                return isinstance(member, Learner) and self.keeps_raw_ and member.__sklearn_is_fitted__()
+            return (
+                isinstance(member, Regressor if classes is None else Classifier)
+                and vars(member).get("schema_") == self.schema_
+                and (classes is None or np.array_equal(member.classes_, classes))
+            )
+
+        listed = isinstance(members, list) and members and {"view_", "keeps_raw_"} <= vars(self).keys()
+        if not (listed and all(map(matches, members))):
             raise GranumError(f"The {type(self).__name__}'s members do not match its columns and target.")
 
     def __sklearn_tags__(self) -> Any:
@@ -285,17 +288,19 @@ def _code_class_weights(member: Any, classes: Array) -> None:
             member.set_params(**{name: {codes.get(label, label): weight for label, weight in value.items()}})
 
 
-def _blanked(blocks: Blocks, features: Array) -> Blocks:
+def _only(features: Array | None, table: EncodedTable) -> EncodedTable:
     """With the unmarked features constant, which leaves them no effect on our learners."""
+    if features is None:
+        return table
+    blocks = table.blocks
     numbers, codes, words = np.split(features, np.cumsum(blocks.widths[:2]))
     sparse = blocks.sparse
     if sparse is not None:
         sparse = sparse.copy()
         sparse.data[~words[sparse.indices]] = 0
         sparse.eliminate_zeros()
-    return Blocks(
-        np.where(numbers, blocks.numbers, 0), np.asfortranarray(blocks.codes * codes), blocks.n_levels, sparse
-    )
+    dense = np.where(numbers, blocks.numbers, 0), np.asfortranarray(blocks.codes * codes)
+    return replace(table, blocks=Blocks(*dense, blocks.n_levels, sparse))
 
 
 def _no_features(n_rows: int) -> Blocks:

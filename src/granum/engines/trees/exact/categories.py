@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.trees.exact.level import NARROW, SIZE, TARGET, UNIT, WEIGHT, Amounts, Rules
-from granum.engines.trees.exact.lists import MOST_ROWS, count_gaps, run_end
+from granum.engines.trees.exact.lists import IS_GAP, MOST_ROWS, STARTS_RUN, count_gaps, run_end
 from granum.engines.trees.exact.scan import (
     GAPS,
     MULTIWAY,
@@ -42,6 +42,37 @@ class Ordering(NamedTuple):
 
 def new_ordering(n_rows: int) -> Ordering:
     return Ordering(np.empty(n_rows, np.uint32), np.empty(n_rows, np.int64), np.empty(n_rows + 1, np.int64))
+
+
+class Condensed(NamedTuple):
+    """A list in which the rows of one level, and among many classes of one class, have become one row."""
+
+    entries: Array
+    pairs: Array
+    sizes: Array
+
+
+def new_condensed(n_rows: int, amounts: Amounts) -> Condensed:
+    sizes = np.empty(n_rows if len(amounts.sizes) else 0, np.int64)
+    return Condensed(np.empty(n_rows, np.uint32), np.empty(2 * n_rows, np.int64), sizes)
+
+
+@inline
+def _condense(entries: Array, rows: NodeRows, sums: Array, out: Condensed) -> int:
+    """After this one pass over the rows, all the work is on levels. Returns the length of the new list."""
+    start, count = 0, 0
+    while start < len(entries):
+        stop, flags = run_end(entries, start), np.int64(entries[start] & IS_GAP | STARTS_RUN)
+        add_up(entries[start:stop], rows, sums)
+        for channel in range(TARGET, rows.width):
+            first, second = (sums[WEIGHT], sums[TARGET]) if rows.width == NARROW else (sums[channel], channel)
+            if first:
+                out.entries[count], out.pairs[2 * count], out.pairs[2 * count + 1] = count << 2 | flags, first, second
+                if len(out.sizes):
+                    out.sizes[count] = sums[SIZE] * (flags & STARTS_RUN)
+                count, flags = count + 1, flags & IS_GAP
+        start = stop
+    return count
 
 
 @inline
@@ -145,18 +176,21 @@ def search_categories(
     rules: Rules,
     tally: Tally,
     order: Ordering,
+    condensed: Condensed,
     offsets: Array,
     candidates: Array,
     trial: Array,
 ) -> None:
     for k in range(len(nodes)):
         node = nodes[k]
-        rows, summary = node_rows(amounts, bounds, node), amounts.summaries[node]
+        own, summary = node_rows(amounts, bounds, node), amounts.summaries[node]
+        rows = NodeRows(condensed.pairs, condensed.sizes, own.totals, own.width, own.size_scale, own.row_weight)
         for j in range(len(features)):
             feature = features[j]
-            entries, at = dense[feature, bounds[node] : bounds[node + 1]], offsets[k] + feature
-            if run_end(entries, 0) == len(entries):
+            listed, at = dense[feature, bounds[node] : bounds[node + 1]], offsets[k] + feature
+            if run_end(listed, 0) == len(listed):
                 continue
+            entries = condensed.entries[: _condense(listed, own, tally.sums[RUNNING], condensed)]
             if n_levels[j] <= rules.most_branches:
                 between, squares = _rate_multiway(entries, rows, rules, tally.sums, candidates[at]), 0.0
                 if not rules.by_ratio:  # the ratio has its own charge for many branches

@@ -13,10 +13,12 @@ from granum.engines.trees.ranks import GAP_RANK, map_column_groups, rank_columns
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array, inline, kernel
 from granum.runtime.partitions import map_partitions
+from granum.runtime.vector import bits, load, lowest_bit
 
 STARTS_RUN, IS_GAP = 1, 2
 MOST_ROWS = 1 << 30
 MARGIN = 16  # entries after the last, which a vector may read or overwrite
+_LANES = 16
 
 
 class Lists(NamedTuple):
@@ -91,6 +93,11 @@ def count_runs(entries: Array) -> int:
 @inline
 def run_end(entries: Array, start: int) -> int:
     stop = start + 1
+    while stop + _LANES <= len(entries):
+        starts = bits(load(entries, stop, _LANES) & STARTS_RUN != 0)
+        if starts:
+            return stop + lowest_bit(starts)
+        stop += _LANES
     while stop < len(entries) and not entries[np.uint64(stop)] & STARTS_RUN:
         stop += 1
     return stop

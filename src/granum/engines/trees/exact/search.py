@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.trees.exact.categories import new_ordering, search_categories
+from granum.engines.trees.exact.categories import new_condensed, new_ordering, search_categories
 from granum.engines.trees.exact.level import UNIT, WEIGHT, Amounts, Rules
 from granum.engines.trees.exact.lists import Lists, feature_span
 from granum.engines.trees.exact.scan import (
@@ -97,7 +97,7 @@ def _search(
 
     def categories(first: int, stop: int) -> None:
         some = features.categories[first:stop], features.n_levels[first:stop]
-        scratch = new_tally(amounts), new_ordering(n_rows)
+        scratch = new_tally(amounts), new_ordering(n_rows), new_condensed(n_rows, amounts)
         search_categories(
             lists.dense, *some, nodes, bounds, amounts, rules, *scratch, offsets, candidates, np.zeros(1, CANDIDATE)
         )
