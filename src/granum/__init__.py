@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
+    from granum.auto.labelling import machine_label as machine_label
     from granum.auto.model import AutoModel as AutoModel
     from granum.auto.model import fit as fit
     from granum.learners.boosting import GradientBoostingClassifier as GradientBoostingClassifier
@@ -12,13 +13,18 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
     from granum.learners.fuzzy_neighbors import FuzzyKNeighborsClassifier as FuzzyKNeighborsClassifier
     from granum.learners.kmeans import KMeans as KMeans
+    from granum.learners.linear import LinearSVC as LinearSVC
+    from granum.learners.linear import LogisticRegression as LogisticRegression
+    from granum.learners.linear import Ridge as Ridge
     from granum.learners.naive_bayes import NaiveBayes as NaiveBayes
     from granum.learners.neighbor_votes import KNeighborsClassifier as KNeighborsClassifier
     from granum.learners.neighbor_votes import KNeighborsRegressor as KNeighborsRegressor
     from granum.learners.neighbors import NearestNeighbors as NearestNeighbors
     from granum.learners.pca import PCA as PCA
+    from granum.learners.pegasos import PegasosClassifier as PegasosClassifier
     from granum.learners.svm import SVC as SVC
     from granum.learners.svm import SVR as SVR
+    from granum.learners.transductive import TransductiveSVC as TransductiveSVC
     from granum.learners.tree import DecisionTreeClassifier as DecisionTreeClassifier
     from granum.learners.tree import DecisionTreeRegressor as DecisionTreeRegressor
     from granum.meta.adaboost import AdaBoostClassifier as AdaBoostClassifier
@@ -26,6 +32,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.meta.arcing import ArcingClassifier as ArcingClassifier
     from granum.meta.bagging import BaggingClassifier as BaggingClassifier
     from granum.meta.bagging import BaggingRegressor as BaggingRegressor
+    from granum.meta.self_training import SelfTrainingClassifier as SelfTrainingClassifier
     from granum.meta.voting import VotingClassifier as VotingClassifier
     from granum.meta.voting import VotingRegressor as VotingRegressor
     from granum.runtime.errors import GranumError as GranumError
@@ -58,20 +65,27 @@ _HOMES = {
     "KMeans": "learners.kmeans",
     "KNeighborsClassifier": "learners.neighbor_votes",
     "KNeighborsRegressor": "learners.neighbor_votes",
+    "LinearSVC": "learners.linear",
+    "LogisticRegression": "learners.linear",
     "NaiveBayes": "learners.naive_bayes",
     "NearestNeighbors": "learners.neighbors",
     "PCA": "learners.pca",
+    "PegasosClassifier": "learners.pegasos",
     "RandomForestClassifier": "learners.forest",
     "RandomForestRegressor": "learners.forest",
+    "Ridge": "learners.linear",
     "SVC": "learners.svm",
     "SVR": "learners.svm",
     "Schema": "table.schema",
+    "SelfTrainingClassifier": "meta.self_training",
     "SemiRandomKFold": "sampling.splits",
+    "TransductiveSVC": "learners.transductive",
     "VotingClassifier": "meta.voting",
     "VotingRegressor": "meta.voting",
     "config": "runtime.settings",
     "fit": "auto.model",
     "load": "store.model_file",
+    "machine_label": "auto.labelling",
     "read": "table.reading.reader",
     "save": "store.model_file",
     "split": "sampling.splits",

@@ -100,6 +100,7 @@ def test_a_large_shift_changes_nothing(model):
 @pytest.mark.parametrize("column", [np.arange(120) * 1e-9, np.arange(120) + 1.7e9, np.arange(120) + 2**60])
 def test_close_values_are_told_apart(model, column):
     y = target_for(model, np.arange(120.0))
+    y = y > 0 if is_classifier(model) else y  # no line sets a middle class against the rest
     assert model.fit(column[:, None], y).score(column[:, None], y) > 0.85
 
 

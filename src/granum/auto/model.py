@@ -22,6 +22,7 @@ from granum.sampling.tasks import Task, amounts_as_numbers, infer_task, name_of,
 from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles, check_not_empty
+from granum.table.machine_columns import machine_columns
 from granum.table.source import open_table
 from granum.table.values import Values
 
@@ -204,6 +205,7 @@ def fit(table: Any, target: str | int, **options: Any) -> AutoModel:
         )
     source = open_table(table)
     position = find_column(source, target)
+    machine_columns(source, source.names[position] if source.names else None)  # refuses one as the target
     if source.n_columns == 1:
         raise GranumError(f"The table has no column besides the target {target!r} to learn from.")
 

@@ -19,6 +19,7 @@ from granum.runtime.kernel import Array
 from granum.table.encoded import EncodedTable
 from granum.table.matrix import MatrixView
 from granum.table.scaling import summarize
+from granum.table.targets import counted_as_rows
 
 SHARED_PARAMETERS = """kernel : "rbf", "linear", "poly", "sigmoid" or "precomputed", default "rbf"
         exp(-gamma |x - z|²), x·z, (gamma x·z + coef0)^degree or tanh(gamma x·z + coef0). With "precomputed", X holds
@@ -102,9 +103,7 @@ class KernelMachine(Learner):
         return matrix if table.kept is None else Blocks.of_numbers(matrix.numbers.compress(table.kept, axis=1))
 
     def _trainer(self, matrix: Blocks, weights: Array | None, cost: float, tol: float, epsilon: float = 0) -> Trainer:
-        bounds = np.ones(matrix.n_rows) if weights is None else weights
-        if bounds.sum() < 1 + 1e-6:  # shares of one row in all, which would leave nothing but the penalty
-            bounds = bounds / bounds.mean()
+        bounds = np.ones(matrix.n_rows) if weights is None else counted_as_rows(weights)
         kernel = Kernel(self.kernel, self._gamma(matrix, weights), float(self.coef0), int(self.degree))
         max_iter = None if self.max_iter in (None, -1) else int(self.max_iter or 0)
         settings = Settings(float(tol), max_iter, bool(self.shrinking), float(epsilon))

@@ -15,6 +15,7 @@ from granum.runtime.errors import GranumError, warn
 from granum.runtime.threads import parallel_map
 from granum.table.columns import CategoryColumn, Column, IgnoredColumn, Lost, NumberColumn, TextColumn
 from granum.table.encoded import EncodedTable
+from granum.table.machine_columns import ADDED, machine_columns
 from granum.table.roles import BY_REQUEST, ROLES, infer_column, integer_offset
 from granum.table.schema import Schema, position_name
 from granum.table.source import Source, checked_csr, float_type, open_table
@@ -38,12 +39,14 @@ def learn_encoding(data: Any, roles: Roles = None, weights: Any = None, max_word
     given = _roles_by_position(roles, source)
     if (schema := _matrix_schema(source, given)) is not None:
         return EncodedTable(_pass_through(source.matrix, schema), schema)
-    named = source.names is not None
+    named, added = source.names is not None, machine_columns(source)
 
     def infer(j: int) -> tuple[Column, Any]:
         name = source.names[j] if source.names else position_name(j)
         if given.get(j) == "ignored":
             return IgnoredColumn(name, BY_REQUEST), None
+        if name in added and j not in given:
+            return IgnoredColumn(name, ADDED), None
         return infer_column(name, source.column(j), given.get(j), named, weights, max_words)
 
     records, values = zip(*_each(infer, range(source.n_columns), source), strict=True)
@@ -88,7 +91,7 @@ def check_not_empty(source: Source) -> None:
 
 def warn_of_set_aside(schema: Schema) -> None:
     """Name the columns that were ignored without the user asking."""
-    if aside := [c for c in schema.records if isinstance(c, IgnoredColumn) and c.note != BY_REQUEST]:
+    if aside := [c for c in schema.records if isinstance(c, IgnoredColumn) and c.note not in (BY_REQUEST, ADDED)]:
         reasons = "; ".join(f"{column.name!r} ({column.note})" for column in aside)
         example = f"roles={{{aside[0].name!r}: 'category'}}"
         warn(f"Set aside {reasons}. To use a column give it a role, as in {example}; 'ignored' silences this.")

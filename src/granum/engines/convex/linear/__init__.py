@@ -1,0 +1,1 @@
+"""Linear models: their losses, a Newton solver, Pegasos and transduction."""

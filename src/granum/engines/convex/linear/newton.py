@@ -1,0 +1,149 @@
+"""Newton's method with a line search, for every linear model.
+
+A step comes straight from the Hessian where that is cheap to form. Otherwise conjugate gradients find it, each for one
+sweep of the rows (Lin, Weng & Keerthi, 2008). With the squared hinge this is Keerthi & DeCoste's finite Newton method.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from granum.engines.convex.linear.curvature import Preconditioner
+from granum.engines.convex.linear.losses import SQUARED
+from granum.engines.convex.linear.problem import Point, Problem
+from granum.engines.convex.linear.sweeps import Terms
+from granum.runtime.kernel import Array
+from granum.runtime.progress import Progress
+from granum.runtime.seeds import generator
+from granum.runtime.threads import checkpoint
+
+_FORCING = 0.2  # the share of the residual that conjugate gradients may leave
+_CHEAP = 6  # sweeps: a preconditioner that costs less is formed afresh for every step
+_MOST_PRODUCTS = 500  # for one step
+_NEGLIGIBLE = 1e-12  # of the total cost: an objective that counts as zero
+_ENOUGH_DECREASE, _FLAT, _MOST_TRIALS = 0.05, 0.1, 60
+_PILOT_SHARE, _PILOT_ROWS, _PILOT_TOL = 16, 64, 1e-2  # one row in 16, if that leaves 64 for each coefficient
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float  # the share of the objective below which a step's promised gain makes it the last
+    max_iter: int
+    seed: int
+
+
+class Solution(NamedTuple):
+    point: Point
+    n_iter: int
+    converged: bool
+
+
+class Newton:
+    """A solver for one problem, whose targets and costs may change between solves."""
+
+    def __init__(self, problem: Problem, settings: Settings, progress: Progress) -> None:
+        self.problem, self.settings, self._progress = problem, settings, progress
+        self._random = generator(settings.seed)
+        self._preconditioner: Preconditioner | None = None
+        self._products = 0  # with the Hessian, since the preconditioner was built
+
+    def on(self, problem: Problem) -> "Newton":
+        return Newton(problem, self.settings, self._progress)
+
+    def first_guess(self) -> Array:
+        """Zeros; or, on a tall table, a rough fit to a few of the rows, which saves the first steps on them all."""
+        problem = self.problem
+        size, n_coefficients = problem.n_rows // _PILOT_SHARE, problem.layout.size
+        if problem.terms.loss.kind == SQUARED or size < _PILOT_ROWS * max(n_coefficients, _PILOT_ROWS):
+            return np.zeros(n_coefficients)
+        places = np.arange(size) * _PILOT_SHARE + self._random.integers(_PILOT_SHARE, size=size)
+        return self.on(problem.part(places)).solve(np.zeros(n_coefficients), _PILOT_TOL).point.coefficients
+
+    def solve(self, start: Array, tol: float | None = None, max_iter: int | None = None) -> Solution:
+        problem, max_iter = self.problem, max_iter or self.settings.max_iter
+        tol, floor = self.settings.tol if tol is None else tol, _NEGLIGIBLE * float(problem.costs.sum())
+        is_quadratic = problem.terms.loss.kind == SQUARED
+        point, gain = problem.evaluate(start), np.inf
+        if not np.isfinite(point.objective):
+            raise OverflowError
+        for n_iter in range(1, max_iter + 1):
+            small = tol * max(point.objective, floor)
+            step = self._step(point, small, is_settled=is_quadratic or gain < 100 * small)
+            promise = -float(point.gradient @ step) / 2
+            if not np.isfinite(promise):
+                raise OverflowError
+            # A quadratic keeps its promise, and a gain below the objective's rounding cannot be checked.
+            if promise <= (small if is_quadratic else 1e-15 * max(point.objective, floor)):
+                return Solution(point._replace(coefficients=point.coefficients + step), n_iter, True)
+            following = self._search(point, step, promise)
+            gain = point.objective - following.objective
+            point = following if gain > 0 else point
+            if gain <= 0 or max(promise, gain) <= small:
+                return Solution(point, n_iter, True)
+        return Solution(point, max_iter, False)
+
+    def _step(self, point: Point, small: float, is_settled: bool) -> Array:
+        """`is_settled` says that the Hessian has changed little since the last step."""
+        last, residual = self._preconditioner, -point.gradient
+        if last is not None and last.exact and is_settled:
+            step = last(residual)
+            if self.problem.terms.loss.kind == SQUARED or residual @ step <= 2 * small:
+                return step
+        terms = self.problem.curved_terms()
+        if last is None or self._products >= last.cost or last.cost < _CHEAP:
+            last = self._preconditioner = Preconditioner(self.problem, terms, self._random)
+            self._products = 0
+            if last.exact:
+                return last(residual)
+        return self._conjugate_gradients(terms, last, residual, small)
+
+    def _conjugate_gradients(self, terms: Terms, precondition: Preconditioner, residual: Array, small: float) -> Array:
+        step, direction = np.zeros(len(residual)), precondition(residual)
+        size = first_size = float(residual @ direction)
+        promise, is_quadratic = 0.0, terms.loss.kind == SQUARED
+        for count in range(1, _MOST_PRODUCTS + 1):
+            checkpoint()
+            self._progress.advance(0)
+            product = self.problem.hessian_times(terms, direction)
+            self._products += 1
+            if not (curvature := float(direction @ product)) > 0:
+                return step if promise else direction
+            length = size / curvature
+            step += length * direction
+            promise += (gained := length * size / 2)
+            residual -= length * product
+            preconditioned = precondition(residual)
+            size, last_size = float(residual @ preconditioned), size
+            if is_quadratic:  # starting again would only lose what the earlier directions found
+                is_enough = max(count * gained, size) <= small / 10
+            else:
+                is_enough = size <= _FORCING**2 * first_size and count * gained <= 0.5 * promise
+            if is_enough or size <= (1e-20 if is_quadratic else 1e-4) * first_size:
+                break
+            direction *= size / last_size
+            direction += preconditioned
+        return step
+
+    def _search(self, point: Point, step: Array, promise: float) -> Point:
+        """The end of the step if the objective has fallen enough there; else about the lowest point on the way."""
+        checkpoint()
+        self._progress.advance(0)
+        problem = self.problem
+        end = problem.evaluate(point.coefficients + step)
+        low, high, at_low, at_high = 0.0, 1.0, -2 * promise, float(end.gradient @ step)
+        if at_high <= 0 or end.objective <= point.objective - _ENOUGH_DECREASE * promise:
+            return end
+        slope = problem.slope_between(point, end)
+        for trial in range(_MOST_TRIALS):
+            # The slope can rise very steeply. Then the secant creeps, so every other trial halves the logarithm's span.
+            share = low + (high - low) * at_low / (at_low - at_high)
+            if trial % 2 or not low < share < high:
+                share = np.sqrt(low * high) if low else high / 16
+            if (at_share := slope(share)) > 0 or np.isnan(at_share):
+                high, at_high = share, at_share
+            else:
+                low, at_low = share, at_share
+            if -at_low <= _FLAT * 2 * promise or high - low <= 0.01 * high:
+                break
+        return problem.evaluate(point.coefficients + low * step)
