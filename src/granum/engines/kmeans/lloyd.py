@@ -12,6 +12,7 @@ from granum.engines.kmeans.filtering import filtered
 from granum.engines.kmeans.points import Points
 from granum.engines.kmeans.sums import Membership
 from granum.engines.tiles.grid import LANES
+from granum.engines.tiles.resolution import is_coarse
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.threads import checkpoint
@@ -44,6 +45,8 @@ def choose_algorithm(points: Points, n_clusters: int, wanted: str) -> str:
         return wanted
     n_columns, is_crowded = len(points.anchor), points.n_rows >= 128 * n_clusters
     if is_crowded and n_columns <= 4 and n_clusters >= 32 << n_columns:
+        return "filter"
+    if is_crowded and is_coarse(points.grid, points.sample):
         return "filter"
     leads_fit = n_clusters <= LANES * max(n_columns, 16)  # they then take no more memory than the rows
     return "elkan" if is_crowded and leads_fit and n_clusters >= 16 + 2000 // (n_columns + 16) else "lloyd"

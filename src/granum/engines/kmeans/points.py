@@ -18,8 +18,8 @@ class Points:
     def __init__(self, rows: Rows, weights: Array | None = None, anchor: Array | None = None) -> None:
         self.rows, self.n_rows = rows, len(rows.dense)
         self.weights = frozen(np.empty(0) if weights is None else weights)  # empty if every row counts 1
-        self._sample = sample_rows(rows.dense)
-        self.anchor = frozen(middle(self._sample) if anchor is None else anchor)
+        self.sample = sample_rows(rows.dense)
+        self.anchor = frozen(middle(self.sample) if anchor is None else anchor)
 
     def weighted_sum(self, values: Array, start: int = 0) -> Array:
         """Along the last axis, which holds a value for each row from `start`."""
@@ -29,7 +29,7 @@ class Points:
 
     @cached_property
     def grid(self) -> Grid:
-        return lay_grid(self._sample, self.anchor)
+        return lay_grid(self.sample, self.anchor)
 
     @cached_property
     def panels(self) -> Snapped:

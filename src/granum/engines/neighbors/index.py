@@ -11,7 +11,8 @@ from granum.engines.neighbors.lookup import Lookup
 from granum.engines.neighbors.metrics import COSINE, GOWER, Metric
 from granum.engines.neighbors.scan import Scan
 from granum.engines.neighbors.screen import Screen
-from granum.engines.tiles.grid import middle, sample_rows
+from granum.engines.tiles.grid import lay_grid, middle, sample_rows
+from granum.engines.tiles.resolution import is_coarse
 from granum.engines.tiles.rows import Rows
 from granum.runtime.kernel import Array, frozen
 from granum.runtime.memory import round_up
@@ -34,17 +35,21 @@ def suits_tree(rows: Rows, metric: Metric) -> bool:
 def prefers_tree(rows: Rows, metric: Metric) -> bool:
     """A tree pays when it has rows enough to halve, a few times, each column that matters at the scale of neighbours.
 
-    Columns are taken by falling spread, until cells of the tree would be wider than the next one's.
+    Columns are taken by falling spread, until cells of the tree would be wider than the next one's. A tree also
+    beats a grid that is too coarse.
     """
     if len(rows.dense) < _ROWS_FOR_A_TREE:
         return False
     sample = sample_rows(rows.dense)
+    centre = middle(sample)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        spreads = np.sort(np.log2(np.abs(sample - middle(sample)).mean(axis=0) * metric.factors))[::-1]
+        spreads = np.sort(np.log2(np.abs(sample - centre).mean(axis=0) * metric.factors))[::-1]
         halvings = np.log2(len(rows.dense))
         cells = (np.cumsum(spreads) - halvings) / np.arange(1, len(spreads) + 1)
         n_cut = np.count_nonzero(spreads > cells)
-    return bool(halvings >= 8 + n_cut * (0.9 if metric.kind <= COSINE else 0.6))
+    if metric.kind > COSINE:
+        return bool(halvings >= 1.5 * n_cut)
+    return bool(halvings >= 2.2 * n_cut) or is_coarse(lay_grid(sample, centre, metric.factors), sample)
 
 
 class Index:
