@@ -16,11 +16,12 @@ def feature_matrix(blocks):
 def _branch(kind, gap_branch, value, routes, cell):
     if kind == NUMBER:
         return gap_branch if np.isnan(cell) else int(cell > value)
-    words = [int(word) for word in routes[int(value) :]]
+    words = routes[int(value) :]
     if kind == LEVEL_LIST:
-        return {entry >> 32: entry % 2**32 for entry in words[3 : 3 + words[0]]}.get(int(cell), words[2])
+        entries = words[3 : 3 + int(words[0])].tolist()
+        return {entry >> 32: entry % 2**32 for entry in entries}.get(int(cell), int(words[2]))
     word, bit = divmod(int(cell) + 1, 64)
-    return 1 - gap_branch if words[word] >> bit & 1 else gap_branch
+    return 1 - gap_branch if int(words[word]) >> bit & 1 else gap_branch
 
 
 def tree_output(tree, row, unknown=(), at=0):

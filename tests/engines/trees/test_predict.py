@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 import granum as gr
-from granum.engines.trees import predict, sweep
+from granum.engines.trees import predict
 from granum.engines.trees.nodes import LEVEL_LIST, LEVEL_SET, NUMBER
 from tests.engines.trees import reference
 
@@ -37,15 +38,25 @@ def fitted(model, n_rows):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=type)
-def test_both_predictors_equal_a_plain_walk(model, monkeypatch):
+def test_any_number_of_rows_equals_a_plain_walk(model):
     model, X = fitted(model, 8000)
-    blocks = model._encode(X[:150]).blocks
-    expected = [reference.output(model.trees_, row) for row in reference.feature_matrix(blocks)]
-    swept = np.zeros((150, model.trees_.n_outputs))
-    sweep.sweep(model.trees_, blocks, swept)
-    np.testing.assert_array_equal(swept, expected)
-    monkeypatch.setattr(predict, "suits_sweep", lambda *_: False)
-    np.testing.assert_array_equal(predict.predict_sums(model.trees_, blocks), expected)
+    blocks = model._encode(X[:1030]).blocks
+    expected = np.array([reference.output(model.trees_, row) for row in reference.feature_matrix(blocks)])
+    for n_rows in (1, 15, 17, 1030):
+        np.testing.assert_array_equal(predict.predict_sums(model.trees_, blocks.take(slice(n_rows))), expected[:n_rows])
+    left_out = np.random.default_rng(0).random(1030) < 0.5
+    skipped = np.tile(np.packbits(left_out, bitorder="little"), (model.trees_.n_trees, 1))
+    np.testing.assert_array_equal(predict.predict_sums(model.trees_, blocks, skipped), expected * ~left_out[:, None])
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, sparse.csr_array])
+def test_a_wide_table_of_which_little_is_used(container):
+    X = np.random.default_rng(0).integers(0, 3, (300, 2000)).astype(np.float32)
+    model = gr.GradientBoostingRegressor(3).fit(container(X), X[:, 1500] * X[:, 7])
+    expected = [reference.output(model.trees_, row)[0] + model.baseline_[0] for row in X]
+    np.testing.assert_array_equal(model.predict(container(X)), expected)
+    found = model.contributions(container(X))
+    np.testing.assert_allclose(found.baseline + found.values[:, [7, 1500]].sum(axis=1), expected)
 
 
 def test_that_table_has_every_kind_of_split():

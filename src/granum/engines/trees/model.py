@@ -24,6 +24,8 @@ from granum.runtime.partitions import map_partitions
 
 Part = tuple[Array, Array, Array, Array]  # one tree's nodes (as words: records copy slowly), weights, routes and leaves
 
+_SLAB_WORDS = 1 << 20
+
 
 @dataclass(frozen=True)
 class Trees:
@@ -120,9 +122,22 @@ class Trees:
             raise GranumError("its trees are damaged")
 
 
-def copy_part(nodes: Array, weights: Array, routes: Array, leaves: Array) -> Part:
-    """A tree out of a grower's scratch."""
-    return nodes.view(np.uint64).copy(), weights[: len(nodes)].copy(), routes.copy(), leaves.copy()
+class Shelf:
+    """Keeps trees that are taken out of one grower's scratch.
+
+    Large trees share slabs, which get huge pages: fresh small pages would cost more than the copying.
+    """
+
+    def __init__(self) -> None:
+        self._room = np.empty(0, np.uint64)
+
+    def keep(self, nodes: Array, weights: Array, routes: Array, leaves: Array) -> Part:
+        words = nodes.view(np.uint64)
+        if len(self._room) < len(words):
+            self._room = np.empty(max(len(words), _SLAB_WORDS * (len(words) > _SLAB_WORDS >> 6)), np.uint64)
+        kept, self._room = self._room[: len(words)], self._room[len(words) :]
+        kept[:] = words
+        return kept, weights[: len(nodes)].copy(), routes.copy(), leaves.copy()
 
 
 def assemble(parts: list[Any], blocks: Blocks) -> Trees:

@@ -13,9 +13,9 @@ import numpy as np
 from granum.engines.blocks import Blocks
 from granum.engines.trees.model import Trees
 from granum.engines.trees.nodes import LEAF_ROW, branch_count, branch_taken, feature_of, kind_of
-from granum.engines.trees.predict import map_tiles
+from granum.engines.trees.tiles import Source, fill_block, open_source
 from granum.runtime.kernel import Array, frozen, inline, kernel, signed
-from granum.runtime.partitions import partitions
+from granum.runtime.partitions import map_partitions, partitions
 from granum.runtime.progress import Progress
 from granum.runtime.threads import checkpoint
 
@@ -39,40 +39,47 @@ class _Path(NamedTuple):
 
 def shapley_values(trees: Trees, blocks: Blocks, feature_columns: Array, n_columns: int) -> tuple[Array, Array]:
     """(rows, columns, outputs) values, and the (outputs,) mean sum. A column's features enter and leave together."""
-    model = frozen(trees.nodes), frozen(trees.routes), frozen(trees.starts)
+    nodes, source = open_source(trees, blocks)
+    model = nodes, frozen(trees.routes), frozen(trees.starts)
     shares, reach, depths = np.ones(len(trees.nodes)), np.ones(len(trees.nodes)), np.zeros(len(trees.nodes), np.int64)
     mean, spans = np.zeros(trees.n_outputs), np.empty((trees.n_trees, 2), np.int64)
     _survey(*model, frozen(trees.weights), frozen(trees.leaves), shares, reach, depths, spans, mean)
-    used = np.unique(feature_columns[trees.nodes["test"][trees.nodes["child"] > 0] >> 3])
-    columns, n_depths = np.searchsorted(used, feature_columns), int(depths.max()) + 1
+    line_columns = feature_columns[source.used] if len(source.lines) else feature_columns
+    used = np.unique(line_columns[nodes["test"][nodes["child"] > 0] >> 3])
+    columns, n_depths = np.searchsorted(used, line_columns), int(depths.max()) + 1
     points, masses = np.polynomial.legendre.leggauss(max(1, (min(n_depths - 1, len(used)) + 1) // 2))
     rule, n_outputs = np.stack([(points + 1) / 2, masses / 2]), int(np.diff(spans).max())
     steps_per_row = len(trees.nodes) * len(points) * n_outputs
     groups = partitions(trees.n_trees, max(1, _BRIEF_STEPS * trees.n_trees // steps_per_row))
-    size = min(_MOST_ROWS, max(1, _SCRATCH_CELLS // (n_depths * len(points) * n_outputs)))
+    size = min(_MOST_ROWS, max(1, _SCRATCH_CELLS // (n_depths * len(points) * n_outputs + source.width)))
     values = np.zeros((blocks.n_rows, n_columns, trees.n_outputs))
 
-    def explain_tile(first: int, tile: Array) -> None:
-        for start, stop in partitions(len(tile), size):
-            n_rows = stop - start
-            path = _Path(
-                np.empty(n_depths, _STEP),
-                np.empty((n_depths, n_rows)),
-                np.ones((n_depths, n_rows)),
-                np.ones((n_depths, len(points), n_rows)),
-                np.empty((n_depths, n_outputs, len(points), n_rows)),
-                np.zeros((len(used), trees.n_outputs, n_rows)),
-            )
-            cells = np.ascontiguousarray(tile[start:stop].T, np.float64)
-            for group in groups:
-                checkpoint()
-                _walk(*model, frozen(trees.leaves), shares, spans, *group, columns, rule, cells, path)
-            values[first + start : first + stop, used] = path.values.transpose(2, 0, 1)
-            progress.advance(n_rows)
+    def explain(start: int, stop: int) -> None:
+        n_rows = stop - start
+        path = _Path(
+            np.empty(n_depths, _STEP),
+            np.empty((n_depths, n_rows)),
+            np.ones((n_depths, n_rows)),
+            np.ones((n_depths, len(points), n_rows)),
+            np.empty((n_depths, n_outputs, len(points), n_rows)),
+            np.zeros((len(used), trees.n_outputs, n_rows)),
+        )
+        block = np.empty((source.width, n_rows))
+        _fill(source, start, block)
+        for group in groups:
+            checkpoint()
+            _walk(*model, frozen(trees.leaves), shares, spans, *group, columns, rule, block, path)
+        values[start:stop, used] = path.values.transpose(2, 0, 1)
+        progress.advance(n_rows)
 
     with Progress("Explaining", blocks.n_rows) as progress:
-        map_tiles(explain_tile, trees, blocks, min(steps_per_row, _BRIEF_STEPS))
+        map_partitions(explain, blocks.n_rows, size)
     return values, mean
+
+
+@kernel
+def _fill(source: Source, start: int, block: Array) -> None:
+    fill_block(source, start, block.shape[1], block)
 
 
 @kernel

@@ -9,7 +9,7 @@ from granum.engines.trees.boosting.grow import BLOCK, END, START, Scratch, serve
 from granum.engines.trees.boosting.histograms import AHEAD
 from granum.engines.trees.boosting.scan import SLOTS, SPLIT, Ordering
 from granum.engines.trees.boosting.tree import LEAF, STATE, Rules, Sapling
-from granum.engines.trees.model import Part, copy_part
+from granum.engines.trees.model import Part, Shelf
 from granum.engines.trees.nodes import NODE, set_words
 from granum.runtime.kernel import Array
 from granum.runtime.memory import aligned_zeros, round_up
@@ -25,7 +25,7 @@ class Grower:
     def __init__(self, binned: tuple[Features, ByRow, ByColumn], rules: Rules, n_outputs: int, n_members: int) -> None:
         features, n_rows = binned[0], binned[2].dense.shape[1]
         self._binned, self._rules, self._n_members = binned, rules, n_members
-        self._no_leaves = np.empty((0, n_outputs))
+        self._no_leaves, self._shelf = np.empty((0, n_outputs)), Shelf()
         n_nodes, n_panels, n_blocks = 2 * rules.max_leaves - 1, len(features.panels) - 1, -(-n_rows // BLOCK)
         n_levels = int(np.diff(features.starts)[features.n_levels > 0].max(initial=0))
         width = round_up(2 * (len(features.meanings) + LANES), 8)
@@ -100,6 +100,5 @@ class Grower:
         """The tree last grown, and the gain at each of its nodes."""
         tree, state = self.tree, self.tree.state[0]
         nodes = tree.nodes[: state["n_nodes"]]
-        return copy_part(nodes, tree.weights, tree.routes[: state["n_routes"]], self._no_leaves), tree.gains[
-            : len(nodes)
-        ].copy()
+        part = self._shelf.keep(nodes, tree.weights, tree.routes[: state["n_routes"]], self._no_leaves)
+        return part, tree.gains[: len(nodes)].copy()

@@ -16,7 +16,7 @@ from granum.engines.trees.forest.refine import WIDE
 from granum.engines.trees.forest.search import BATCH, LANES, MOST_SLOTS, SLOT, Search, Tile
 from granum.engines.trees.forest.split import Draw
 from granum.engines.trees.impurity import VARIANCE
-from granum.engines.trees.model import Part, Trees, assemble, copy_part
+from granum.engines.trees.model import Part, Shelf, Trees, assemble
 from granum.engines.trees.nodes import NODE, feature_of, set_words, threshold_between
 from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.memory import aligned_zeros
@@ -112,6 +112,7 @@ class _Grower:
         self._keys, self._rows, self._settings = keys, rows, settings
         n_rows, n_pairs = len(rows.members), max(1, -(-n_classes // 2))
         n_keys, listed = int(keys.dense.n_levels.max(initial=0)) + 1, n_rows + 2 * n_pairs + WIDE
+        self._shelf = Shelf()
         self._counts = np.zeros(n_rows, np.uint32)
         self._sample = Sample(
             np.empty(2 * n_rows + 1, np.uint64),
@@ -211,7 +212,7 @@ class _Grower:
         _finish(tree.nodes[:n_nodes], tree.weights, tree.beside[:n_beside], keys.cells)
         features = np.flatnonzero(tree.gains)
         gains = tree.gains[features]
-        part = copy_part(tree.nodes[:n_nodes], tree.weights, tree.routes[:n_routes], tree.leaves[:n_leaves])
+        part = self._shelf.keep(tree.nodes[:n_nodes], tree.weights, tree.routes[:n_routes], tree.leaves[:n_leaves])
         tree.routes[:n_routes], tree.leaves[:n_leaves], tree.gains[features] = 0, 0, 0
         return part, features, gains / gains.sum()
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.trees.forest.keys import DenseKeys, SparseKeys
+from granum.engines.trees.forest.permute import CAN_PERMUTE, WINDOW, permute
 from granum.engines.trees.forest.search import LANES, Tile
 from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.vector import (
@@ -20,6 +21,7 @@ from granum.runtime.vector import (
     least,
     load,
     prefetch,
+    reinterpret,
     select,
     splat,
     store,
@@ -53,6 +55,16 @@ def gather_dense(dense: DenseKeys, features: Array, n_lanes: int, members: Array
     first, last = least(offsets), greatest(offsets)
     octets, row_size = dense.octets, dense.row_size
     n_fetched = len(members) - _AHEAD if len(members) * max(row_size, 64) > _CACHED_BYTES else 0
+    if CAN_PERMUTE and last - first <= WINDOW - 4:
+        places = reinterpret((offsets - first) * 0x01010101 + 0x03020100, np.uint8)
+        for i in range(len(members)):
+            if i < n_fetched:
+                ahead = row_of(members[np.uint64(i + _AHEAD)]) * row_size
+                prefetch(octets, ahead + first)
+                prefetch(octets, ahead + first + WINDOW - 1)
+            window = load(octets, row_of(members[i]) * row_size + first, WINDOW)
+            store(keys, i * LANES, reinterpret(permute(window, places), np.int32) & masks)
+        return
     for i in range(len(members)):
         if i < n_fetched:
             ahead = row_of(members[np.uint64(i + _AHEAD)]) * row_size

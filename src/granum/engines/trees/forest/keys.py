@@ -6,6 +6,7 @@ import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.engines.trees.cells import Cells, cells_of
+from granum.engines.trees.forest.permute import WINDOW
 from granum.engines.trees.ranks import map_column_groups, rank_columns
 from granum.runtime.kernel import Array, kernel
 from granum.runtime.partitions import map_partitions
@@ -14,7 +15,7 @@ from granum.runtime.partitions import map_partitions
 class DenseKeys(NamedTuple):
     """Row-major, each key in as few bytes as it needs, so that a deep node's rows stay in cache for all features."""
 
-    octets: Array  # (rows * row_size + 4,) uint8
+    octets: Array  # (rows * row_size + WINDOW,) uint8
     row_size: int
     offsets: Array  # (features,) int32: where a feature's key starts within a row
     masks: Array  # (features,) int32: its bits, of the four bytes from there
@@ -55,7 +56,7 @@ def _dense_keys(blocks: Blocks) -> tuple[DenseKeys, Array]:
     lowest, highest = map(np.concatenate, extremes)
     sizes = 1 + np.searchsorted([1 << 8, 1 << 16, 1 << 24], highest, side="right")
     offsets, row_size = (np.cumsum(sizes) - sizes).astype(np.int32), int(sizes.sum())
-    octets = np.zeros(blocks.n_rows * row_size + 4, np.uint8)
+    octets = np.zeros(blocks.n_rows * row_size + WINDOW, np.uint8)
 
     def pack(start: int, stop: int) -> None:
         first = 0
