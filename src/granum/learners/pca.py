@@ -138,7 +138,7 @@ class PCA(Transformer):
         self._full = full_columns(matrix)
         matrix = made_dense(matrix, self._full)
         self._moments, self.n_samples_, self.n_iter_ = None, matrix.n_rows, 1
-        if vars(self).pop("_in_batches", False):
+        if self.__dict__.pop("_in_batches", False):
             return self._absorb(table, matrix, weights)
         settings = self._settings(matrix.n_rows, matrix.n_features, min(matrix.n_rows, matrix.n_features))
         self.svd_solver_ = self._solver(matrix, settings)
@@ -206,11 +206,11 @@ class PCA(Transformer):
         """
 
         def start(draft: Self) -> None:
-            vars(draft)["_in_batches"] = True
+            draft.__dict__["_in_batches"] = True
             draft._fit_table(X, y, sample_weight)
 
         def go_on(draft: Self) -> None:
-            vars(draft).update(vars(self))
+            draft.__dict__.update(vars(self))
             table = draft._encode(X)
             if draft._moments is None:
                 raise GranumError(
@@ -271,6 +271,17 @@ class PCA(Transformer):
         rows = scores.astype(dtype, copy=False) @ axes.astype(dtype)
         rows += self.mean_.astype(dtype)
         return rows
+
+    def get_covariance(self) -> Array:
+        """The columns' covariance as the model has it: the components, and equal noise in all other directions."""
+        axes, noise = self.components_, self.noise_variance_
+        covariance = axes.T * np.maximum(self.explained_variance_ - noise, 0) @ axes + noise * np.eye(axes.shape[1])
+        return covariance * self.scale_ * self.scale_[:, None]
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`, or its pseudo-inverse."""
+        scales = self.scale_ * self.scale_[:, None]
+        return np.linalg.pinv(self.get_covariance() / scales, hermitian=True) / scales
 
     def plot_scree(self, ax: Any = None) -> Any:
         """Draw each component's share of the variance and their running total, and return the Matplotlib axes."""

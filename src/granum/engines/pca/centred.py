@@ -131,7 +131,7 @@ def product(left: Array, right: Array) -> Array:
     if depth > 16 * n_rows:  # too few rows to share out
         size = max(2048, -(-depth // 64))
         parts = map_partitions(lambda start, stop: left[:, start:stop] @ right[start:stop], depth, size)
-        return np.sum(parts, axis=0, dtype=np.float64)
+        return np.array(parts, np.float64).sum(axis=0)
     result = np.empty((n_rows, right.shape[1]))
 
     def fill(start: int, stop: int) -> None:

@@ -16,6 +16,7 @@ from granum.runtime.seeds import generator
 
 _SMALL_SIDE = 500  # a matrix of products up to this size costs next to nothing to decompose
 _SIGN_TIE = 1 - 1e-6  # loadings this close in size are equal, and the first of them sets the sign
+_SCANT = 0.02  # a row's evidence for a component, above which NIPALS's formula always stands
 _SAFE_FLOAT32 = (1e-12, 1e12)  # the spreads whose squares float32 can add up
 
 
@@ -36,6 +37,7 @@ class Spectrum(NamedTuple):
     explained: Array
     n_iter: int = 1
     converged: bool = True
+    floors: Array | float = 0.0
 
 
 def choose_solver(matrix: Blocks, settings: Settings) -> str:
@@ -159,10 +161,11 @@ def _one_by_one(rows: Centred, total: float, orthogonal: bool, settings: Setting
                 break
     count = settings.count if settings.share is None else max(1, len(found))
     axes = eigen.completed(np.array([c.axis for c in found]).reshape(-1, rows.shape[1]), count, random)
-    squares, explained = np.zeros((2, count))
+    squares, explained, floors = np.zeros((3, count))
+    floors[: len(found)] = [c.floor for c in found]
     squares[: len(found)], explained[: len(found)] = [c.square for c in found], [c.explained for c in found]
     n_iter = max((c.n_iter for c in found), default=1)
-    return Spectrum(axes, squares, np.maximum(explained, 0), n_iter, all(c.converged for c in found))
+    return Spectrum(axes, squares, np.maximum(explained, 0), n_iter, all(c.converged for c in found), floors)
 
 
 def _without_noise(spectrum: Spectrum, column_squares: Array, single: bool) -> Spectrum:
@@ -185,7 +188,7 @@ def _components(
     count = settings.count
     if settings.share is not None:
         enough = np.cumsum(spectrum.explained) > settings.share * total
-        count = int(enough.argmax()) + 1 if enough.any() else max(1, np.count_nonzero(spectrum.squares))
+        count = int(enough.argmax()) + 1 if enough.any() else int(np.count_nonzero(spectrum.squares)) or 1
     axes = np.array(spectrum.axes[:count], order="C")
     sizes = np.abs(axes)
     leading = np.argmax(sizes >= _SIGN_TIE * sizes.max(axis=1, keepdims=True), axis=1)
@@ -193,4 +196,8 @@ def _components(
     counted = max(weight, n_rows)  # weights that average under 1 are shares, not counts
     divisor = weight * (counted - 1) / counted or weight
     squares, explained = spectrum.squares[:count].copy(), spectrum.explained[:count].copy()
-    return Components(*scaling, axes, squares, explained, float(total), divisor, orthogonal, single)
+    # Evidence below the ratio of noise to signal would make a score vary more than the component itself does.
+    noise = np.maximum(total - np.cumsum(explained), 0)
+    floors = np.divide(noise, explained, out=np.full(count, _SCANT), where=noise < _SCANT * explained)
+    floors = np.maximum(floors, spectrum.floors)
+    return Components(*scaling, axes, squares, explained, floors, float(total), divisor, orthogonal, single)

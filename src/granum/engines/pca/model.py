@@ -1,7 +1,8 @@
 """Fitted components, and the scores of rows on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Components:
     axes: Array  # (components, columns) unit rows
     squares: Array  # (components,) squared singular values
     explained: Array  # (components,) what each takes off the sum of squares; without gaps, `squares`
+    floors: Array  # (components,) the least evidence that divides the score of a row with gaps
     total: float  # the sum of squares of all columns
     divisor: float  # from a sum of squares to a variance
     orthogonal: bool  # whether the axes are at right angles
@@ -35,11 +37,18 @@ class Components:
 
     def check(self) -> None:
         n_dense, width, count = self.anchor.size, self.mean.size, self.squares.size
-        shapes = [(n_dense,), (width,), (n_dense,), (count, width), (count,), (count,)]
-        arrays = [self.anchor, self.mean, self.factor, self.axes, self.squares, self.explained]
+        shapes = [(n_dense,), (width,), (n_dense,), (count, width), (count,), (count,), (count,)]
+        arrays = [self.anchor, self.mean, self.factor, self.axes, self.squares, self.explained, self.floors]
         fitting = all(a.dtype == np.float64 and a.shape == shape for a, shape in zip(arrays, shapes, strict=True))
+        fitting = fitting and all((abs(a) < 1e300).all() for a in arrays) and bool((abs(self.axes) <= 1 + 1e-6).all())
         if not (fitting and count and n_dense <= width and self.divisor > 0):
             raise GranumError("The record of the principal components is inconsistent.")
+
+    def leading(self, count: int) -> Self:
+        parts: dict[str, Any] = {
+            name: getattr(self, name)[:count] for name in ("axes", "squares", "explained", "floors")
+        }
+        return replace(self, **parts)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}  # panels suit only this processor
@@ -91,7 +100,7 @@ class Components:
         n_dense = len(self.anchor)
         residuals = np.ascontiguousarray(((numbers - self.anchor) - self.mean[:n_dense]) * self.factor)
         scores = np.zeros((len(numbers), len(self.axes))) if tails is None else np.ascontiguousarray(tails)
-        _score_in_turn(residuals, *self._heads_and_overlaps, scores)
+        _score_in_turn(residuals, *self._heads_and_overlaps, self.floors, scores)
         return scores
 
     @cached_property
@@ -139,7 +148,7 @@ def _project(
 
 
 @kernel(reorder=True)
-def _score_in_turn(residuals: Array, heads: Array, overlaps: Array, scores: Array) -> None:
+def _score_in_turn(residuals: Array, heads: Array, overlaps: Array, floors: Array, scores: Array) -> None:
     """`scores` comes in as the sparse block's products with the axes, whose own products there are `overlaps`."""
     for i in range(len(residuals)):
         residual, own = residuals[i], scores[i]
@@ -151,6 +160,6 @@ def _score_in_turn(residuals: Array, heads: Array, overlaps: Array, scores: Arra
                 seen, loading = residual[j] == residual[j], head[j]
                 above += residual[j] * loading if seen else 0.0
                 below += loading * loading if seen else 0.0
-            own[k] = score = above / below if below > NO_EVIDENCE else 0.0
+            own[k] = score = above / max(below, floors[k]) if below > NO_EVIDENCE else 0.0
             for j in range(len(head)):
                 residual[j] -= score * head[j]

@@ -1,4 +1,9 @@
-"""NIPALS and GS-PCA (Andrecut, 2009): one component at a time, with every sum over the observed cells."""
+"""NIPALS and GS-PCA (Andrecut, 2009): one component at a time, with every sum over the observed cells.
+
+A row's *evidence* for a component is the sum of the squared loadings of its observed cells, and divides its score.
+Where some rows lack all of a component's main columns, the best fit gives those rows scores without bound. Such a
+component is found again with a floor under the evidence, which draws those scores toward the mean.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -7,13 +12,15 @@ import numpy as np
 
 from granum.engines.pca.centred import Centred
 from granum.runtime.kernel import Array, kernel
-from granum.runtime.partitions import map_partitions
+from granum.runtime.partitions import map_partitions, partitions
 from granum.runtime.threads import checkpoint, parallel_map
 
 NO_EVIDENCE = 1e-12  # observed cells that hold less of a unit loading's squares hold only its rounding
 _NEGLIGIBLE = 1e-24  # of the matrix's sum of squares
 _CELLS = 1 << 19  # in a partition
 _STRIP = 512  # rows whose sums stay in the first-level cache
+_TRIAL_STEPS = 100  # after these, scores that run away have shown it
+_INFLATED = 1.5  # the scores' variance over their variance weighted by evidence, beyond which they have run away
 _LEAPING_STEPS = 600  # after these, extrapolation is not helping and plain steps go on alone
 
 
@@ -21,6 +28,7 @@ class Component(NamedTuple):
     axis: Array
     square: float  # of the singular value
     explained: float  # the fall in the observed cells' sum of squares
+    floor: float  # under the evidence
     n_iter: int
     converged: bool
 
@@ -31,12 +39,16 @@ def components(
     """Until nothing is left of the sum of squares, `total`. With `orthogonal` it is GS-PCA."""
     residual = _Residual(rows, orthogonal, _NEGLIGIBLE * total)
     while True:
-        axis = _unit(residual.outside_axes(random.standard_normal(rows.shape[1])))
-        axis, n_iter, converged = _fixed_point(residual.improve, axis, tol, max_iter)
+        start, residual.floor = _unit(residual.outside_axes(random.standard_normal(rows.shape[1]))), 0.0
+        axis, n_iter, converged = _fixed_point(residual.improve, start, tol, min(max_iter, _TRIAL_STEPS))
+        while (raised := residual.raise_floor(axis)) or not (converged or n_iter == max_iter):
+            most = max_iter if raised else max_iter - n_iter
+            axis, more, converged = _fixed_point(residual.improve, axis, tol, most)
+            n_iter = max_iter - most + more
         square, explained = residual.deflate(axis)
         if not square:
             return
-        yield Component(axis, square, explained, n_iter, converged)
+        yield Component(axis, square, explained, residual.floor, n_iter, converged)
 
 
 def _unit(vector: Array) -> Array:
@@ -60,7 +72,7 @@ def _fixed_point(improve: Callable[[Array], Array], axis: Array, tol: float, max
         trail.append(axis)
         if len(trail) == 4:  # the first step after a leap only steadies it
             first, bend = trail[2] - trail[1], trail[3] - 2 * trail[2] + trail[1]
-            length = np.clip(np.linalg.norm(first) / max(np.linalg.norm(bend), 1e-300), 1, longest)
+            length = np.clip(np.linalg.norm(first) / (np.linalg.norm(bend) + 1e-300), 1, longest)
             longest *= 4 if length == longest else 1
             trail = [_unit(trail[1] + 2 * length * first + length**2 * bend) if n_iter < _LEAPING_STEPS else axis]
     return axis, max_iter, False
@@ -75,7 +87,20 @@ class _Residual:
         self._n_dense, self._n_rows = self._columns.shape
         self._size = max(_STRIP, _CELLS // max(1, self._n_dense))
         self._axes, self._scores = np.empty((0, rows.shape[1])), np.empty((0, self._n_rows))
-        self._squares = np.empty(0)
+        self._squares, self.floor = np.empty(0), 0.0
+        weights, self._observed = rows.roots**2 / (rows.roots @ rows.roots), np.ones(rows.shape[1])
+        for start, stop in partitions(len(weights), self._size):
+            self._observed[: self._n_dense] -= weights[start:stop] @ np.isnan(rows.dense[start:stop])
+
+    def raise_floor(self, axis: Array) -> bool:
+        """Put a floor under the evidence, if there is none yet and the scores need it."""
+        if self.floor:
+            return False
+        scores, _, evidence = self._score(axis)
+        usual = float(self._observed @ axis**2)
+        if usual * (scores @ scores) > _INFLATED * (scores**2 @ evidence):
+            self.floor = usual / 2
+        return self.floor > 0
 
     def outside_axes(self, axis: Array) -> Array:
         return axis - (self._axes @ axis) @ self._axes if self._orthogonal else axis
@@ -90,7 +115,7 @@ class _Residual:
         scores = np.empty(self._n_rows)
 
         def fill(start: int, stop: int) -> Array:
-            _score_rows(self._columns, axis, start, stop, above, below, scores)
+            _score_rows(self._columns, axis, self.floor, start, stop, above, below, scores)
             return self._scores[:, start:stop] @ scores[start:stop] if self._orthogonal else self._squares * 0
 
         shared = np.sum(map_partitions(fill, self._n_rows, self._size), axis=0) / self._squares
@@ -154,7 +179,8 @@ def _condensed(rows: Array) -> Array:
         factor, size = np.empty((0, np.count_nonzero(seen))), max(4 * width, _CELLS // 8 // width)
         for start in range(0, len(members) if seen.any() else 0, size):
             checkpoint()
-            factor = np.linalg.qr(np.vstack([factor, rows[members[start : start + size]][:, seen]]), mode="r")
+            stacked = np.vstack([factor, rows[members[start : start + size]][:, seen]])
+            factor = np.asarray(np.linalg.qr(stacked, mode="r"))
         condensed = np.full((len(factor), width), np.nan)
         condensed[:, seen] = factor
         return condensed
@@ -164,7 +190,9 @@ def _condensed(rows: Array) -> Array:
 
 
 @kernel
-def _score_rows(columns: Array, axis: Array, start: int, stop: int, above: Array, below: Array, scores: Array) -> None:
+def _score_rows(
+    columns: Array, axis: Array, floor: float, start: int, stop: int, above: Array, below: Array, scores: Array
+) -> None:
     for first in range(start, stop, _STRIP):
         last = min(first + _STRIP, stop)
         tops, bottoms, out = above[first:last], below[first:last], scores[first:last]
@@ -175,7 +203,7 @@ def _score_rows(columns: Array, axis: Array, start: int, stop: int, above: Array
                 tops[i] += values[i] * loading if seen else 0.0
                 bottoms[i] += loading * loading if seen else 0.0
         for i in range(len(out)):
-            out[i] = tops[i] / bottoms[i] if bottoms[i] > NO_EVIDENCE else 0.0
+            out[i] = tops[i] / max(bottoms[i], floor) if bottoms[i] > NO_EVIDENCE else 0.0
 
 
 @kernel(reorder=True)
