@@ -92,7 +92,8 @@ class _Cached:
 
     def take(self, rows: Array) -> Gram:
         self._slot_of[:], self._row_in[:], self._last_used[:] = -1, -1, 0
-        self._values = _lines(*self._values.shape, self.dtype)  # gives the memory back for the smaller problem's use
+        capacity, width = self._values.shape
+        self._values = _lines(capacity, width, self.dtype)  # gives the memory back for the smaller problem's use
         return gram_of(self._computed.points.take(rows), *self._budget)
 
     def block(self, rows: Array) -> Array:

@@ -99,6 +99,7 @@ class Machine:
                 progress.advance(stop - start)
         return np.concatenate(parts)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _decide(self, matrix: Blocks) -> Array:
         vectors, weights = self._expansion
         decisions = np.zeros((matrix.n_rows, len(self.intercepts)))

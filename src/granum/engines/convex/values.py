@@ -7,7 +7,7 @@ import numpy as np
 from granum.engines.tiles.exponential import LOG2_E, power_of_two
 from granum.engines.tiles.panels import PANEL_BYTES
 from granum.engines.tiles.product import ROWS, accumulate, panel_row, repeated
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 from granum.runtime.vector import Vector, convert, fma, lanes_in, load, minimum, splat, store, total
 
 POLYNOMIAL, SIGMOID, RBF, RBF_BY_DIFFERENCES = range(4)
@@ -48,7 +48,7 @@ def fill_values(
 
     With a sparse block, those must be all the panels.
     """
-    lanes, depth, width = np.intp(lanes_in(out, PANEL_BYTES)), left.dense.shape[1], out.shape[1]
+    lanes, depth, width = signed(lanes_in(out, PANEL_BYTES)), left.dense.shape[1], out.shape[1]
     zeros, is_sparse, last = splat(out.dtype.type(0), lanes_in(out, PANEL_BYTES)), len(left.starts) > 0, len(rows) - 1
     for i in range(len(rows) if is_sparse else 0):
         _sparse_products(left, rows[i], right, out[slots[i], : stop * lanes])
@@ -129,7 +129,7 @@ def add_sums(
     """The two steps above for a few rows at a time, so that the values never leave the processor's cache."""
     for top in range(0, len(rows), len(scratch)):
         bottom = top + len(scratch)
-        fill_values(form, left, rows[top:bottom], right, np.intp(len(rows[:0])), len(right.dense), scratch, slots)
+        fill_values(form, left, rows[top:bottom], right, signed(0), len(right.dense), scratch, slots)
         add_weighted(scratch, weights, out[top:bottom])
 
 
