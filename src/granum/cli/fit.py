@@ -1,13 +1,12 @@
 """`granum fit`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from granum.cli.options import FileOptions, check_output, column_named
-from granum.cli.terminal import as_options, show, show_table
+from granum.cli.options import FileOptions, check_output, chosen_roles, column_named, stem_of
+from granum.cli.terminal import brief, show, show_schema, show_table
 from granum.runtime.errors import GranumError
 
 if TYPE_CHECKING:
@@ -55,11 +54,14 @@ def fit(
     seed
         The seed of all random choices.
     """
-    output = output or Path(f"{Path(file.name.removesuffix('.gz')).stem}.granum")
+    output = output or Path(f"{stem_of(file)}.granum")
     check_output(output, [file])
     table = reading.read(file).table
     target = column_named(target, table.columns, "--target")
-    roles = _roles(role or [], ignore or [], table.columns, target)
+    if target in (roles := chosen_roles(role, ignore, table.columns)):
+        raise GranumError(
+            f"{target!r} is the target, so it takes no --role or --ignore. Use --task to say what it holds."
+        )
     if task == "classification" and table[target].dtype.is_float() and (table[target].to_numpy() % 1 > 0).any():
         table = table.with_columns(table[target].fill_nan(None).cast(str))  # the library takes no fraction for a class
 
@@ -72,23 +74,9 @@ def fit(
     show(f"Saved {output}, fitted on all {model.n_labelled_:,} labelled rows.")
 
 
-def _roles(pairs: list[str], ignored: list[str], columns: list[str], target: str) -> dict[str, str]:
-    roles = {column_named(name, columns, "--ignore"): "ignored" for name in ignored}
-    for pair in pairs:
-        name, equals, role = pair.rpartition("=")
-        if not equals:
-            raise GranumError(f"--role takes COLUMN=ROLE, as in --role zip=category; got {pair!r}.")
-        roles[column_named(name, columns, "--role")] = role.strip().lower()
-    if target in roles:
-        raise GranumError(
-            f"{target!r} is the target, so it takes no --role or --ignore. Use --task to say what it holds."
-        )
-    return roles
-
-
 def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
     if is_classes := model.task_ == "classification":
-        labels = [re.sub(r"(?s)(.{27}).{4,}", r"\1...", str(label)) for label in model.classes_[:_CLASSES_SHOWN]]
+        labels = [brief(str(label), 30) for label in model.classes_[:_CLASSES_SHOWN]]
         kind = f"{len(model.classes_):,} classes ({', '.join(labels)}{', ...' * (len(model.classes_) > len(labels))})"
     else:
         kind = "a number"
@@ -96,10 +84,7 @@ def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
     show(f"Target  {model.target_}: {model.task_}, {kind}{hint}")
     blank = f"; {model.n_unlabelled_:,} with a blank target left out" if model.n_unlabelled_ else ""
     show(f"Rows    {model.n_labelled_:,} labelled{blank}")
-    show()
-    for line in str(model.schema_).split("\n"):
-        show(f"  {as_options(line)}")
-    show()
+    show_schema(model.schema_)
     baseline = "commonest class" if is_classes else "mean"
     rows = [
         (_SCORE_NAMES[name], _figure(name, score), _figure(name, model.baseline_scores_[name]))

@@ -47,14 +47,14 @@ class FileOptions:
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
     verbatim: list[str] | None = None
 
-    def read(self, path: Path, model: Any = None) -> "Reading":
-        """Read a file and say what was guessed. With a model, read it as that expects and keep its cells."""
+    def read(self, path: Path, model: Any = None, *, keep_cells: bool = False) -> "Reading":
+        """Read a file and say what was guessed. With a model, read it as that expects."""
         from granum.table.reading.options import ReadOptions
         from granum.table.reading.reader import read_file
 
         missing = [*(self.missing or ()), *getattr(model, "missing_markers_", ())]
         options = ReadOptions.of({**asdict(self), "missing": missing})
-        reading = read_file(path, None if model is None else model.schema_, options, keep_cells=model is not None)
+        reading = read_file(path, None if model is None else model.schema_, options, keep_cells=keep_cells)
         if reading.notes:
             tell(f"Reading {path}: {'; '.join(reading.notes)}.")
         if reading.table.is_empty():
@@ -62,14 +62,29 @@ class FileOptions:
         return reading
 
 
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
+def stem_of(file: Path) -> str:
+    return Path(file.name.removesuffix(".gz")).stem
+
+
+def check_output(output: Path, inputs: Sequence[Path], option: str = "--output") -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs by any name."""
     from granum.store.atomic import check_writable
 
     for source in inputs:
         if output.is_file() and source.is_file() and output.samefile(source):
-            raise GranumError(f"Writing {output} would overwrite the input {source}. Pass another --output.")
+            raise GranumError(f"Writing {output} would overwrite the input {source}. Pass another {option}.")
     check_writable(output)
+
+
+def chosen_roles(pairs: list[str] | None, ignored: list[str] | None, columns: Sequence[str]) -> dict[str, str]:
+    """From the values of --role and --ignore."""
+    roles = {column_named(name, columns, "--ignore"): "ignored" for name in ignored or ()}
+    for pair in pairs or ():
+        name, equals, role = pair.rpartition("=")
+        if not equals:
+            raise GranumError(f"--role takes COLUMN=ROLE, as in --role zip=category; got {pair!r}.")
+        roles[column_named(name, columns, "--role")] = role.strip().lower()
+    return roles
 
 
 def column_named(name: str, columns: Sequence[str], option: str) -> str:

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -30,6 +30,33 @@ def check_new_names(reading: Reading, names: Iterable[str]) -> None:
     taken = {name.strip() for name in reading.header}
     if clash := next((name for name in names if name in taken), None):
         raise GranumError(f"The file already has a column {clash!r}. Pass --prefix to name the new columns apart.")
+
+
+def results_of(model: Any, table: Any, prefix: str) -> list[pl.Series]:
+    """What a model says of each row, as named columns."""
+    from sklearn.base import is_clusterer
+
+    columns: dict[str, Any]
+    if hasattr(model, "predict_proba") and hasattr(model, "classes_"):
+        labels, probabilities = model.classes_.tolist(), model.predict_proba(table)
+        columns = {"prediction": pl.Series(labels).gather(probabilities.argmax(axis=1))}
+        columns |= zip((f"probability_{_spelled(label)}" for label in labels), probabilities.T, strict=True)
+    elif hasattr(model, "predict"):
+        predicted = model.predict(table)
+        predicted = predicted.tolist() if predicted.dtype == object else predicted
+        columns = {"cluster" if is_clusterer(model) else "prediction": predicted}
+    elif hasattr(model, "transform"):
+        scores = model.transform(table).T
+        names = [f"PC{k + 1}" for k in range(len(scores))] if hasattr(model, "loadings_") else None
+        columns = dict(zip(names or model.get_feature_names_out(), scores, strict=True))
+    else:
+        raise GranumError(f"A {type(model).__name__} makes no prediction to write. Open it in Python with granum.load.")
+    return [pl.Series(prefix + name, values) for name, values in columns.items()]
+
+
+def _spelled(label: object) -> str:
+    """As the prediction column spells it."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def write_rows(reading: Reading, added: list[pl.Series], output: Path | None) -> None:

@@ -55,6 +55,17 @@ def complain(kind: str, message: str) -> None:
     tell(f"granum: {kind}: {line}")
 
 
+def brief(text: str, most: int = 40) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def show_schema(schema: object) -> None:
+    show()
+    for line in str(schema).split("\n"):
+        show(f"  {as_options(line)}")
+    show()
+
+
 def show_table(rows: Sequence[Sequence[str]], *, numbers_from: int | None = None) -> None:
     """Print aligned rows. The columns from `numbers_from` on are aligned to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]

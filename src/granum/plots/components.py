@@ -37,12 +37,13 @@ def draw_scree(ax: Any, shares: Array, n_kept: int | None = None) -> Any:
     return ax
 
 
-def draw_loadings(ax: Any, names: Sequence[str], loadings: Array, numbers: Sequence[int], shares: Array, top: int) -> Any:
+def draw_loadings(
+    ax: Any, names: Sequence[str], loadings: Array, numbers: Sequence[int], shares: Array, top: int
+) -> Any:
     """A grid of the `top` columns by component. `loadings` has a row for each of the components `numbers`, from 0."""
     sizes = np.abs(loadings)
-    # Each component in turn picks its heaviest column, so that none goes unexplained.
-    picks = np.argsort(-sizes, axis=1, kind="stable")[:, :top].T.ravel()
-    chosen = np.array(list(dict.fromkeys(picks.tolist()))[:top])
+    # Each component is judged by its own heaviest column, so that none goes unexplained.
+    chosen = np.argsort(-(sizes / sizes.max(axis=1, keepdims=True)).max(axis=0), kind="stable")[:top]
     chosen = chosen[np.lexsort((-sizes[:, chosen].max(axis=0), sizes[:, chosen].argmax(axis=0)))]
     cells, reach = loadings[:, chosen].T, sizes.max()
     ax = axes_or_new(ax, 3.6 + 0.7 * len(numbers), 1.3 + 0.28 * len(chosen))
