@@ -98,6 +98,13 @@ def test_a_shift_changes_nothing(algorithm, init):
     assert far.inertia_ == near.inertia_
 
 
+def test_groups_too_tight_for_the_grid_are_filtered():
+    X, _ = blobs(2000, 12)
+    assert gr.KMeans(4).fit(X).algorithm_ == "lloyd"
+    X[::2, 0] += 1.7e9
+    assert gr.KMeans(4).fit(X).algorithm_ == "filter"
+
+
 def test_an_offset_in_a_sparse_column_costs_no_labels():
     X = np.maximum(blobs(400, 12)[0], 0)
     X[:, 0] += 1.7e9

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors as peer
 
 import granum as gr
+from granum.engines.neighbors import index
 
 each_search = pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
 POWERS = [1, 2, 3, 1.3, 0.5, np.inf]
@@ -66,18 +67,35 @@ def awkward_rows(kind, n_rows, n_columns):
     return X
 
 
-KINDS = ["lattice", "copies", "offset", "half offset", "mixed scales", "heavy tails", "sorted", "tiny", "huge"]
+KINDS = [
+    "lattice",
+    "copies",
+    "constant",
+    "offset",
+    "half offset",
+    "mixed scales",
+    "heavy tails",
+    "sorted",
+    "tiny",
+    "huge",
+]
 
 
-@each_search
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("kind", [*KINDS, "constant"])
-def test_neighbours_equal_a_brute_force(kind, dtype, algorithm):
+@pytest.fixture(params=["Screen", "Patches", "Descent", "Scan"])
+def every_search(request, monkeypatch):
+    """Reruns a test with each of the searches for dense rows, whether or not it would be chosen."""
+    monkeypatch.setattr(index, "choose_search", lambda *_: getattr(index, request.param))
+
+
+@pytest.mark.usefixtures("every_search")
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [*((kind, np.float64) for kind in KINDS), ("lattice", np.float32), ("mixed scales", np.float32)]
+)
+def test_neighbours_equal_a_brute_force(kind, dtype):
     for n_columns in (1, 3, 8, 21):
-        rows = awkward_rows(kind, 760, n_columns).astype(dtype)
-        X, queries = rows[:700], rows[670:]
-        model, distances = gr.NearestNeighbors(algorithm=algorithm).fit(X), all_distances(queries, X)
-        assert model.algorithm_ == algorithm
+        rows = awkward_rows(kind, 733, n_columns).astype(dtype)
+        X, queries = rows[:700], rows[690:]
+        model, distances = gr.NearestNeighbors().fit(X), all_distances(queries, X)
         for k in (1, 5, 8, 12, 128, 129, 700):
             assert_nearest(model.kneighbors(queries, k), distances)
         radius = np.quantile(distances, 0.15, method="lower")
@@ -95,7 +113,7 @@ def test_every_power_equals_a_brute_force(kind, p, algorithm):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
-@pytest.mark.parametrize("n_columns", [3, 9])
+@pytest.mark.parametrize("n_columns", [3, 7])
 def test_large_searches_agree_bit_for_bit_on_any_threads(n_columns, metric):
     X = np.round(np.random.default_rng(0).normal(size=(20_000, n_columns)), 1)
     answers = [
@@ -109,12 +127,21 @@ def test_large_searches_agree_bit_for_bit_on_any_threads(n_columns, metric):
         np.testing.assert_array_equal(answer, answers[0])
 
 
-@each_search
+def test_the_search_suits_the_rows_unless_one_is_asked_for():
+    def chosen(kind, n_columns, algorithm="auto"):
+        return gr.NearestNeighbors(algorithm=algorithm).fit(awkward_rows(kind, 5000, n_columns)).algorithm_
+
+    assert chosen("plain", 2) == chosen("plain", 6) == chosen("half offset", 30) == "kd_tree"
+    assert chosen("plain", 30) == chosen("plain", 2, "brute") == "brute"
+    assert chosen("plain", 30, "kd_tree") == "kd_tree"
+
+
+@pytest.mark.usefixtures("every_search")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_queries_far_outside_the_rows_and_finer_than_them(algorithm, dtype):
+def test_queries_far_outside_the_rows_and_finer_than_them(dtype):
     rng = np.random.default_rng(0)
     X, queries = rng.normal(size=(500, 6)).astype(dtype), rng.normal(size=(60, 6)) * np.logspace(-9, 7, 60)[:, None]
-    assert_nearest(gr.NearestNeighbors(algorithm=algorithm).fit(X).kneighbors(queries), all_distances(queries, X))
+    assert_nearest(gr.NearestNeighbors().fit(X).kneighbors(queries), all_distances(queries, X))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine"])
@@ -270,7 +297,7 @@ def test_bad_requests_are_refused_by_name():
         gr.NearestNeighbors(metric="gower").fit(sparse.eye_array(3))
 
 
-@each_search
-def test_a_query_whose_distances_overflow_still_gets_real_rows(algorithm):
-    model = gr.NearestNeighbors(3, algorithm=algorithm).fit(np.arange(200.0).reshape(100, 2))
+@pytest.mark.usefixtures("every_search")
+def test_a_query_whose_distances_overflow_still_gets_real_rows():
+    model = gr.NearestNeighbors(3).fit(np.arange(200.0).reshape(100, 2))
     assert model.kneighbors([[1e200, -1e300]])[1].tolist() == [[0, 1, 2]]

@@ -14,9 +14,8 @@ from granum.engines.neighbors.metrics import MINKOWSKI, SEQUENTIAL, Metric, add_
 from granum.engines.neighbors.scan import LANES, lane_sums
 from granum.engines.neighbors.tree import Tree, build_tree
 from granum.engines.tiles.rows import Rows
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel
 from granum.runtime.memory import aligned_zeros
-from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import checkpoint
 from granum.runtime.vector import (
     Vector,
@@ -34,7 +33,6 @@ from granum.runtime.vector import (
 )
 
 _CELLS_A_CALL = 1 << 26
-_NEIGHBOURHOOD = 96  # rows; queries are sorted by the nodes of about this size that they fall in
 _LANE_BITS = LANES - 1
 
 
@@ -53,15 +51,8 @@ class Descent:
     def __init__(self, rows: Rows, metric: Metric) -> None:
         self._rows, self._metric, n_columns = rows, metric, rows.dense.shape[1]
         self._tree = build_tree(rows.dense, metric.factors, LANES)
-        self._fans = merge_levels(self._tree)
+        self._fans, self.nodes = merge_levels(self._tree), self._tree.nodes
         self.batch, self.cost = 4096, min(250 << min(n_columns // 2, 20), len(rows.dense) * n_columns // 4 + 250)
-
-    def arrange(self, dense: Array) -> Array:
-        """An order of the queries in which each finds most of what it reads in cache."""
-        keys, queries = np.empty(len(dense), np.int64), frozen(dense)
-        map_partitions(lambda start, stop: _locate(self._tree, queries, keys, start, stop), len(dense), 1 << 15)
-        keys.sort()
-        return keys & 0xFFFFFFFF
 
     def search(self, queries: Rows, found: Found) -> None:
         depth, done = self._tree.depth + 1, 0
@@ -70,25 +61,6 @@ class Descent:
         while done < len(queries.dense):
             checkpoint()
             done = _search(queries, self._rows, self._tree, self._fans, self._metric, found, walk, done)
-
-
-@kernel
-def _locate(tree: Tree, queries: Array, keys: Array, start: int, stop: int) -> None:
-    """Several queries go down side by side, since each step waits for the one before."""
-    for first in range(start, stop, 16):
-        block, rows, moving = keys[first : min(first + 16, stop)], queries[first:], True
-        for k in range(len(block)):
-            block[k] = 0
-        while moving:
-            moving = False
-            for k in range(len(block)):
-                node = tree.nodes[np.uintp(block[k])]
-                goes_on = (node["child"] > 0) & (node["stop"] - node["start"] > _NEIGHBOURHOOD)
-                child = node["child"] + (rows[k, np.uintp(node["column"])] > node["cut"])
-                block[k] += goes_on * (child - block[k])
-                moving |= goes_on
-        for k in range(len(block)):
-            block[k] = np.int64(tree.nodes[block[k]]["start"]) << 32 | first + k
 
 
 @inline

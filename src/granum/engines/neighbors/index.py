@@ -9,8 +9,10 @@ from granum.engines.neighbors.descent import Descent
 from granum.engines.neighbors.found import join_lists, nearest_list, radius_list, sort_list, write_sorted
 from granum.engines.neighbors.lookup import Lookup
 from granum.engines.neighbors.metrics import COSINE, GOWER, Metric
+from granum.engines.neighbors.patches import Patches
 from granum.engines.neighbors.scan import Scan
 from granum.engines.neighbors.screen import Screen
+from granum.engines.neighbors.tree import arrange
 from granum.engines.tiles.grid import lay_grid, middle, sample_rows
 from granum.engines.tiles.resolution import is_coarse
 from granum.engines.tiles.rows import Rows
@@ -21,47 +23,52 @@ from granum.runtime.progress import Progress
 from granum.runtime.threads import thread_count
 
 Result = TypeVar("Result")
+Search = Descent | Lookup | Patches | Scan | Screen
 
 _LEAST_COST = 400_000  # of a partition, in cycles
 _MOST_FOUND = 1 << 18  # neighbours of a partition
-_QUERIES_TO_ARRANGE = 2000
-_ROWS_FOR_A_TREE = 512
+_QUERIES_TO_ARRANGE = 200
+_ROWS_FOR_A_TREE, _ROWS_FOR_PATCHES = 512, 4096
+_CUTS_FOR_DESCENT, _CUTS_FOR_PATCHES, _CUTS_OFF_GRID = 3.6, 1.4, 1.5
 
 
-def suits_tree(rows: Rows, metric: Metric) -> bool:
-    return not rows.n_sparse and metric.kind != GOWER
-
-
-def prefers_tree(rows: Rows, metric: Metric) -> bool:
-    """A tree pays when it has rows enough to halve, a few times, each column that matters at the scale of neighbours.
-
-    Columns are taken by falling spread, until cells of the tree would be wider than the next one's. A tree also
-    beats a grid that is too coarse.
-    """
-    if len(rows.dense) < _ROWS_FOR_A_TREE:
-        return False
+def choose_search(rows: Rows, metric: Metric, algorithm: str) -> type[Search]:
+    """`algorithm` is "auto", "brute" or "kd_tree". All give the same answers. A tree is used only where it can be."""
+    if rows.n_sparse or metric.kind == GOWER:
+        return Lookup if rows.n_sparse else Scan
+    on_grid = metric.kind <= COSINE
+    if algorithm == "brute" or (algorithm == "auto" and len(rows.dense) < _ROWS_FOR_A_TREE):
+        return Screen if on_grid else Scan
     sample = sample_rows(rows.dense)
     centre = middle(sample)
+    cuts = _cuts_a_column(sample - centre, metric.factors, len(rows.dense))
+    if not on_grid:
+        return Descent if algorithm == "kd_tree" or cuts >= _CUTS_OFF_GRID else Scan
+    if cuts >= _CUTS_FOR_DESCENT or is_coarse(lay_grid(sample, centre, metric.factors), sample):
+        return Descent
+    return (
+        Patches
+        if algorithm == "kd_tree" or (cuts >= _CUTS_FOR_PATCHES and len(rows.dense) >= _ROWS_FOR_PATCHES)
+        else Screen
+    )
+
+
+def _cuts_a_column(offsets: Array, factors: Array, n_rows: int) -> float:
+    """How often a tree can halve each column that matters at the scale of neighbours.
+
+    Columns are taken by falling spread, until cells of the tree would be wider than the next one's.
+    """
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        spreads = np.sort(np.log2(np.abs(sample - centre).mean(axis=0) * metric.factors))[::-1]
-        halvings = np.log2(len(rows.dense))
+        spreads, halvings = np.sort(np.log2(np.abs(offsets).mean(axis=0) * factors))[::-1], np.log2(n_rows)
         cells = (np.cumsum(spreads) - halvings) / np.arange(1, len(spreads) + 1)
-        n_cut = np.count_nonzero(spreads > cells)
-    if metric.kind > COSINE:
-        return bool(halvings >= 1.5 * n_cut)
-    return bool(halvings >= 2.2 * n_cut) or is_coarse(lay_grid(sample, centre, metric.factors), sample)
+    return float(halvings / max(np.count_nonzero(spreads > cells), 1))
 
 
 class Index:
-    """`algorithm` is "auto", "brute" or "kd_tree". All give the same answers. A tree is used only where it can be."""
-
     def __init__(self, rows: Rows, metric: Metric, algorithm: str) -> None:
-        self._search: Descent | Lookup | Screen | Scan
-        if suits_tree(rows, metric) and algorithm != "brute" and (algorithm == "kd_tree" or prefers_tree(rows, metric)):
-            self._search = Descent(rows, metric)
-        else:
-            self._search = (Lookup if rows.n_sparse else Screen if metric.kind <= COSINE else Scan)(rows, metric)
-        self.algorithm = "kd_tree" if isinstance(self._search, Descent) else "brute"
+        self._search = choose_search(rows, metric, algorithm)(rows, metric)
+        self._nodes = self._search.nodes if isinstance(self._search, Descent | Patches) else None
+        self.algorithm = "brute" if self._nodes is None else "kd_tree"
 
     def nearest(self, queries: Rows, k: int) -> tuple[Array, Array]:
         """The distances and numbers of each query's k nearest rows, nearest first. There must be k rows."""
@@ -93,12 +100,12 @@ class Index:
     def _map_batches(self, work: Callable[[Array, Rows], Result], queries: Rows, most: int) -> list[Result]:
         """`work(places, those queries)`. Answers are exact, so here the partitions may follow the number of threads."""
         n_queries, search = len(queries.dense), self._search
-        arranged = isinstance(search, Descent) and n_queries >= _QUERIES_TO_ARRANGE
-        order = search.arrange(queries.dense) if isinstance(search, Descent) and arranged else np.arange(n_queries)
+        nodes = self._nodes if n_queries >= _QUERIES_TO_ARRANGE else None
+        order = np.arange(n_queries) if nodes is None else arrange(nodes, queries.dense)
         n_parts = min(round_up(-(-n_queries // most), thread_count()), n_queries * search.cost // _LEAST_COST + 1)
 
         def run(start: int, stop: int) -> Result:
-            dense = queries.dense.take(order[start:stop], axis=0) if arranged else queries.dense[start:stop]
+            dense = queries.dense[start:stop] if nodes is None else queries.dense.take(order[start:stop], axis=0)
             batch = queries._replace(dense=frozen(dense.astype(np.float64, copy=False)), starts=queries.starts[start:])
             result = work(order[start:stop], batch)
             progress.advance(stop - start)

@@ -15,6 +15,7 @@ LEAF, POINT = 0, -1  # the rows of a POINT are all alike, and may be any number
 OVERRUN = 64  # elements after each column, which a vector may read
 _CELLS_A_CALL = 1 << 26
 _ROWS_FOR_THREADS = 8192
+_NEIGHBOURHOOD = 96  # rows; queries are sorted by the nodes of about this size that they fall in
 
 
 class Tree(NamedTuple):
@@ -137,3 +138,30 @@ def _split_nodes(tree: Tree, factors: Array, leaf_size: int, state: Array, scrat
         nodes[child + 1]["start"], nodes[child + 1]["stop"] = middle, stop
         state[1] += 2
         cells += (stop - start) * len(factors)
+
+
+def arrange(nodes: Array, dense: Array) -> Array:
+    """An order of the queries in which each is near the one before, and finds most of what it reads in cache."""
+    keys, queries = np.empty(len(dense), np.int64), frozen(dense)
+    map_partitions(lambda start, stop: _locate(nodes, queries, keys, start, stop), len(dense), 1 << 14)
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
+@kernel
+def _locate(nodes: Array, queries: Array, keys: Array, start: int, stop: int) -> None:
+    """Several queries go down side by side, since each step waits for the one before."""
+    for first in range(start, stop, 16):
+        block, rows, moving = keys[first : min(first + 16, stop)], queries[first:], True
+        for k in range(len(block)):
+            block[k] = 0
+        while moving:
+            moving = False
+            for k in range(len(block)):
+                node = nodes[np.uintp(block[k])]
+                goes_on = (node["child"] > 0) & (node["stop"] - node["start"] > _NEIGHBOURHOOD)
+                child = node["child"] + (rows[k, np.uintp(node["column"])] > node["cut"])
+                block[k] += goes_on * (child - block[k])
+                moving |= goes_on
+        for k in range(len(block)):
+            block[k] = np.int64(nodes[block[k]]["start"]) << 32 | first + k

@@ -96,9 +96,9 @@ def empty_rows(n_rows: int, n_columns: int) -> Snapped:
 
 def snap_panels(dense: Array, grid: Grid, order: Array | None = None, out: Snapped | None = None) -> Snapped:
     """C-contiguous rows on the grid, as panels. `order` is int32."""
-    count, depth = round_up(len(dense), LANES), (dense.shape[1] + 1) // 2
-    snapped = _empty((count // LANES, depth, LANES), count) if out is None else out
     rows, chosen = frozen(dense), np.arange(len(dense), dtype=np.int32) if order is None else order
+    count, depth = round_up(len(chosen), LANES), (dense.shape[1] + 1) // 2
+    snapped = _empty((count // LANES, depth, LANES), count) if out is None else out
 
     def fill(start: int, stop: int) -> None:
         _snap_panels(rows, chosen, grid, snapped, np.zeros((LANES, depth), np.int32), start, stop)
