@@ -1,4 +1,4 @@
-"""One fully grown tree with exact thresholds: Gini or variance, and scikit-learn's defaults for every library."""
+"""One fully grown tree with exact thresholds: by entropy, which is all that YDF has for classes, or by variance."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from benchmarks.entries import estimator_entry, ydf_entry
 
 def _case(table: tables.Table, calls: int = 1) -> Case:
     name, criterion = (
-        ("DecisionTreeClassifier", "gini") if table.classes else ("DecisionTreeRegressor", "squared_error")
+        ("DecisionTreeClassifier", "entropy") if table.classes else ("DecisionTreeRegressor", "squared_error")
     )
 
     def ours() -> Entry:
@@ -23,7 +23,7 @@ def _case(table: tables.Table, calls: int = 1) -> Case:
     def scikit_learn() -> Entry:
         from sklearn import tree
 
-        return estimator_entry(partial(getattr(tree, name), random_state=0), table.as_numbers())
+        return estimator_entry(partial(getattr(tree, name), criterion=criterion, random_state=0), table.as_numbers())
 
     entries = {OURS: ours, "scikit-learn": scikit_learn}
     if not scipy.sparse.issparse(table.X):

@@ -226,3 +226,41 @@ def test_rows_that_are_shared_out_are_refused_contributions():
     X, y = untidy(0, 100, 2)
     with pytest.raises(gr.GranumError, match="missing='learned'"):
         gr.DecisionTreeClassifier(missing="fractions").fit(X, y).contributions(X)
+
+
+def random_options(random, of_classes):
+    choices = {
+        "criterion": ["gain_ratio", "gini", "entropy"] if of_classes else ["squared_error"],
+        "pruning": [None, "reduced_error", "cost_complexity", *["error_based"] * of_classes],
+        "category_split": ["auto", "multiway", "binary"],
+        "missing": ["learned", "fractions"],
+        "max_leaf_nodes": [None, None, 2, 7],
+        "min_samples_leaf": [None, 3, 0.1],
+        "max_features": [None, 2],
+        "cv": [3],
+    }
+    return {name: options[random.integers(len(options))] for name, options in choices.items()}
+
+
+@pytest.mark.filterwarnings("ignore::granum.GranumWarning")
+@pytest.mark.parametrize("seed", range(60))
+def test_any_options_on_any_table_give_a_sound_tree_that_accounts_for_every_row(seed):
+    random = np.random.default_rng(seed)
+    n_rows, n_classes = random.choice([2, 3, 17, 300, 700]), random.choice([0, 2, 3, 9])
+    X = untidy(seed, n_rows, 0, gaps=random.choice([0, 0.2, 0.6]))[0]
+    X["code"] = [f"c{k}" if k else None for k in random.integers(0, random.choice([2, 20, 400]), n_rows)]
+    X["note"] = [" ".join(words) for words in random.choice(["good", "bad", "late", "fine", "slow"], (n_rows, 3))]
+    X["ratio"] = random.choice([-np.inf, -0.0, 0.0, 1e-320, 1e308, np.inf], n_rows)
+    y = np.append([0, 1], random.integers(0, n_classes, n_rows - 2)) if n_classes else random.standard_cauchy(n_rows)
+    w = [None, random.integers(1, 4, n_rows), random.lognormal(0, 20, n_rows)][seed % 3]
+    kind = gr.DecisionTreeClassifier if n_classes else gr.DecisionTreeRegressor
+    roles = {"code": "category", "note": "text", "shop": "category", "floor": "category"}
+    model = kind(**random_options(random, int(n_classes > 0)), roles=roles).fit(X, y, w)
+    model.trees_.check()
+    said = model.predict_proba(X) if n_classes else model.predict(X)
+    assert np.isfinite(said).all()
+    assert len(model.explain(X)) == n_rows
+    assert model.get_n_leaves() == sum(rule.weight > 0 for rule in model.rules()) <= (model.max_leaf_nodes or np.inf)
+    if model.pruning != "reduced_error" and (model.pruning, model.missing) != ("error_based", "fractions"):
+        truth = np.eye(said.shape[1])[model.classes_.searchsorted(y)] if n_classes else y
+        np.testing.assert_allclose(*(np.average(part, axis=0, weights=w) for part in (said, truth)), atol=1e-4)

@@ -21,7 +21,7 @@ from granum.engines.trees.nodes import (
     set_words,
     write_node,
 )
-from granum.runtime.kernel import Array, frozen, kernel
+from granum.runtime.kernel import Array, frozen, kernel, signed
 
 
 class Pieces(NamedTuple):
@@ -148,7 +148,7 @@ def _sum_up(parents: Array, totals: Array) -> None:
 @kernel
 def _list_parents(nodes: Array, routes: Array, parents: Array) -> None:
     for at in range(len(nodes)):
-        first = np.int64(nodes[at].child)
+        first = signed(nodes[at].child)
         for child in range(first, first + branch_count(nodes[at], routes) if first else 0):
             parents[child] = at
 
@@ -194,11 +194,11 @@ def _keep_reached(
             value = old.value
             if kind_of(old) != NUMBER:
                 is_set = kind_of(old) == LEVEL_SET
-                length = set_words(n_levels[feature_of(old)]) if is_set else 3 + np.int64(old_routes[int(value)])
+                length = set_words(n_levels[feature_of(old)]) if is_set else 3 + signed(old_routes[int(value)])
                 for k in range(length):
                     routes[n_routes + k] = old_routes[int(value) + k]
                 value, n_routes = n_routes, n_routes + length
-            write_node(nodes[at], kind_of(old), feature_of(old), value, n_nodes, np.int64(old.test & 1))
+            write_node(nodes[at], kind_of(old), feature_of(old), value, n_nodes, signed(old.test & 1))
             for branch in range(branch_count(old, old_routes)):
                 sources[n_nodes], n_nodes = old.child + branch, n_nodes + 1
         at += 1

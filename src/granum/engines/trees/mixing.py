@@ -1,5 +1,7 @@
 """The leaves of one tree that a row reaches. Under C4.5's fractions a gap takes every branch, by their weights."""
 
+from typing import Any
+
 import numpy as np
 
 from granum.engines.blocks import Blocks
@@ -8,7 +10,7 @@ from granum.engines.trees.grown import Pieces
 from granum.engines.trees.model import Trees
 from granum.engines.trees.nodes import LEAF_ROW, NUMBER, branch_count, branch_taken, feature_of, kind_of
 from granum.engines.trees.predict import predict_sums
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed
 from granum.runtime.partitions import map_partitions
 
 _ROWS_A_TASK = 4096
@@ -32,7 +34,7 @@ def descend(
         place = leaves[at]
         while nodes[np.uint64(place)].child:
             node = nodes[np.uint64(place)]
-            first, cell = np.int64(node.child), read_cell(cells, row, feature_of(node))
+            first, cell = signed(node.child), read_cell(cells, row, feature_of(node))
             place = first + branch_taken(node, routes, cell)
             if fractions and (cell != cell or (cell < 0 and kind_of(node) != NUMBER)):
                 whole, share, heaviest = 0.0, shares[at], first
@@ -74,17 +76,16 @@ def _list_pieces(
         if fractions and count + len(nodes) > len(pieces.rows):
             return i, count
         leaves, shares = pieces.leaves[count:], pieces.weights[count:]
-        for _ in range(descend(nodes, routes, weights, fractions, cells, np.int64(rows[i]), 0, leaves, shares)):
+        for _ in range(descend(nodes, routes, weights, fractions, cells, signed(rows[i]), 0, leaves, shares)):
             pieces.rows[count], count = rows[i], count + 1
     return len(rows), count
 
 
 def rows_with_gaps(blocks: Blocks) -> Array:
-    has_gap = np.isnan(blocks.numbers).any(axis=1) | (blocks.codes < 0).any(axis=1)
+    has_gap: Any = np.isnan(blocks.numbers).any(axis=1) | (blocks.codes < 0).any(axis=1)
     if blocks.sparse is not None:
-        has_gap[blocks.sparse.indptr.searchsorted(np.flatnonzero(np.isnan(blocks.sparse.data)), side="right") - 1] = (
-            True
-        )
+        entries = np.flatnonzero(np.isnan(blocks.sparse.data))
+        has_gap[blocks.sparse.indptr.searchsorted(entries, side="right") - 1] = True
     return np.flatnonzero(has_gap)
 
 
@@ -92,7 +93,8 @@ def predict_mixed(tree: Trees, blocks: Blocks) -> Array:
     """Like `predict_sums` for one tree, with the leaves that a row with gaps reaches mixed by its shares."""
     sums = predict_sums(tree, blocks)
     if len(rows := rows_with_gaps(blocks)):
-        cells, arrays = cells_of(blocks), tuple(map(frozen, (tree.nodes, tree.routes, tree.weights, tree.leaves)))
+        arrays = frozen(tree.nodes), frozen(tree.routes), frozen(tree.weights), frozen(tree.leaves)
+        cells = cells_of(blocks)
 
         def mix(start: int, stop: int) -> None:
             _mix(*arrays, cells, rows[start:stop], np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes)), sums)

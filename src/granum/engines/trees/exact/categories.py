@@ -27,7 +27,7 @@ from granum.engines.trees.exact.scan import (
     surprise,
 )
 from granum.engines.trees.impurity import ENTROPY, GINI, trusted_share
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 
 _FEW_LEVELS = 8  # with no more in the node, a gain is taken at face value
 _MOST_ORDERS = 4
@@ -62,7 +62,7 @@ def _condense(entries: Array, rows: NodeRows, sums: Array, out: Condensed) -> in
     """After this one pass over the rows, all the work is on levels. Returns the length of the new list."""
     start, count = 0, 0
     while start < len(entries):
-        stop, flags = run_end(entries, start), np.int64(entries[start] & IS_GAP | STARTS_RUN)
+        stop, flags = run_end(entries, start), signed(entries[start] & IS_GAP | STARTS_RUN)
         add_up(entries[start:stop], rows, sums)
         for channel in range(TARGET, rows.width):
             first, second = (sums[WEIGHT], sums[TARGET]) if rows.width == NARROW else (sums[channel], channel)

@@ -14,7 +14,7 @@ from granum.engines.trees.exact.lists import IS_GAP, MARGIN, MOST_ROWS, STARTS_R
 from granum.engines.trees.exact.search import run_tasks, task_spans
 from granum.engines.trees.exact.split import EVERY_BRANCH, Splits
 from granum.runtime.errors import GranumError
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 from granum.runtime.vector import (
     Vector,
     bits,
@@ -180,7 +180,7 @@ def _deal(
     run = 0
     for i in range(len(source)):
         entry = source[i]
-        branch, moved = np.int64(branches[row_of(entry)]), places[row_of(entry)] >> 2 << 2 | entry & IS_GAP
+        branch, moved = signed(branches[row_of(entry)]), places[row_of(entry)] >> 2 << 2 | entry & IS_GAP
         run += entry & STARTS_RUN
         child, last = (0, len(bounds) - 1) if branch == EVERY_BRANCH else (branch, branch + 1)
         while child < last:

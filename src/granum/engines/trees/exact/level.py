@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 
 # The channels of a sum of rows. TARGET is weight times target, scaled to between 0 and 1, in a node that has numbers
 # or two classes; one with more classes has the weight of each from TARGET on.
@@ -123,7 +123,7 @@ def _measure(
         summary.size_scale, total = 1 / (UNIT * _power_above(size)), 0
         counted = size_amounts[start:stop]
         for i in range(len(sizes)):
-            counted[i] = np.int64(sizes[i] * summary.size_scale)
+            counted[i] = signed(sizes[i] * summary.size_scale)
             total += counted[i]
         totals[node, SIZE] = total if len(sizes) else totals[node, WEIGHT]
 
@@ -138,7 +138,7 @@ def _weigh_classes(targets: Array, weights: Array, counts: Array, channels: Arra
         counts[0], counts[1] = first, second
     else:
         for i in range(len(targets)):
-            counts[np.uint64(np.int64(targets[i]))] += weights[i]
+            counts[np.uint64(signed(targets[i]))] += weights[i]
     weight, lowest, highest, n_present = 0.0, 0.0, 0.0, 0
     for k in range(len(counts)):
         if counts[k] > 0:
@@ -163,7 +163,7 @@ def _weigh_numbers(targets: Array, weights: Array) -> tuple[float, float, float,
 def _count_classes(targets: Array, weights: Array, scale: float, channels: Array, pairs: Array, totals: Array) -> None:
     total = 0
     for i in range(len(targets)):
-        amount, channel = max(np.int64(weights[i] * scale), 1), channels[np.uint64(np.int64(targets[i]))]
+        amount, channel = max(signed(weights[i] * scale), 1), channels[np.uint64(signed(targets[i]))]
         pairs[2 * i], pairs[2 * i + 1] = amount, channel
         totals[np.uint64(channel)] += amount
         total += amount
@@ -179,7 +179,7 @@ def _count_numbers(
         # Rounding the target before weighting it makes a whole weight the same as so many rows.
         weight, target = weights[i] * scale, np.rint((targets[i] - lowest) * steps) * (1 / _TARGET_STEPS)
         weight = weight if weight > 1 else 1.0
-        first, second = np.int64(weight), np.int64(weight * target)
+        first, second = signed(weight), signed(weight * target)
         pairs[np.uint64(2 * i)], pairs[np.uint64(2 * i + 1)] = first, second
         total_weight, total_target = total_weight + first, total_target + second
         squares += weight * target * target

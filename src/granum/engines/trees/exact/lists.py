@@ -11,7 +11,7 @@ import numpy as np
 from granum.engines.blocks import Blocks
 from granum.engines.trees.ranks import GAP_RANK, map_column_groups, rank_columns
 from granum.runtime.errors import GranumError
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 from granum.runtime.partitions import map_partitions
 from granum.runtime.vector import bits, load, lowest_bit
 
@@ -51,7 +51,7 @@ def _list_entries(order: Array, ranks: Array, lists: Array) -> None:
     for j in range(len(order)):
         rows, ranked, entries, previous = order[j], ranks[j], lists[j], -1
         for i in range(len(rows)):
-            rank = np.int64(ranked[np.uint64(rows[i])])
+            rank = signed(ranked[np.uint64(rows[i])])
             entries[i] = rows[i] << 2 | IS_GAP * (rank == GAP_RANK) | (rank != previous)
             previous = rank
 
@@ -106,7 +106,7 @@ def run_end(entries: Array, start: int) -> int:
 @inline
 def feature_span(keys: Array, start: int, stop: int) -> tuple[int, int]:
     """For the sparse feature whose entries begin at `start`: where its positive values start, and where it ends."""
-    positive, key = start, np.int64(keys[start]) | 1
+    positive, key = start, signed(keys[start]) | 1
     while positive < stop and keys[np.uint64(positive)] < key:
         positive += 1
     end = positive

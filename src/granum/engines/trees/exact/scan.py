@@ -7,7 +7,7 @@ import numpy as np
 from granum.engines.trees.exact.level import NARROW, SIZE, TARGET, UNIT, WEIGHT, Amounts, Rules
 from granum.engines.trees.exact.lists import STARTS_RUN, count_gaps, count_runs, row_of
 from granum.engines.trees.impurity import ENTROPY, GINI, information, variance_gain
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.vector import (
     Vector,
     bits,
@@ -18,6 +18,7 @@ from granum.runtime.vector import (
     lane_numbers,
     least,
     load,
+    prefetch,
     running_total,
     select,
     splat,
@@ -43,6 +44,8 @@ Candidate = Any  # one element of a CANDIDATE array, inside a kernel
 
 _LANES = 8
 _CHUNK = 256
+_AHEAD = 128  # entries that pass while a row comes from memory
+_CACHED_PAIRS = 1 << 16  # a smaller node's rows are in the cache already
 _SLOTS = 2 * _CHUNK + 2 * _LANES
 _SLACK = 1 - 1e-9  # fractions of rows add up to a whole only to rounding
 
@@ -97,7 +100,7 @@ def add_up(entries: Array, rows: NodeRows, sums: Array) -> None:
 
 @inline
 def least_size(rows: NodeRows, size: float) -> Any:
-    return np.int64(min(size * _SLACK * rows.size_scale, 2 / UNIT))
+    return signed(min(size * _SLACK * rows.size_scale, 2 / UNIT))
 
 
 @inline
@@ -107,12 +110,24 @@ def surprise(part: float, whole: float) -> float:
 
 
 @inline
-def _tally(entries: Array, rows: NodeRows, with_sizes: bool, running: Array, table: Array, first: int) -> int:
-    """Note the running sums before each run, from slot `first` on. Returns the next free slot."""
+def _fetch(ahead: Array, i: int, pairs: Array) -> None:
+    if len(ahead):
+        prefetch(pairs, np.uint64(2) * row_of(ahead[i]))
+
+
+@inline
+def _tally(
+    entries: Array, ahead: Array, rows: NodeRows, with_sizes: bool, running: Array, table: Array, first: int
+) -> int:
+    """Note the running sums before each run, from slot `first` on. Returns the next free slot.
+
+    `ahead` is empty, or as many later entries, whose rows are to be brought into the cache meanwhile.
+    """
     pairs, slot, weight, target = rows.pairs, np.uint64(first), running[WEIGHT], running[TARGET]
     weights, targets = table[WEIGHT * _SLOTS :], table[TARGET * _SLOTS :]
     if rows.width == NARROW:
         for i in range(len(entries)):
+            _fetch(ahead, i, pairs)
             entry = entries[i]
             at = np.uint64(2) * row_of(entry)
             weights[slot], targets[slot] = weight, target
@@ -125,6 +140,7 @@ def _tally(entries: Array, rows: NodeRows, with_sizes: bool, running: Array, tab
             for place in range(channel * _SLOTS + first, channel * _SLOTS + last + 1, _LANES):
                 store(table, place, splat(np.int64(0), _LANES))
         for i in range(len(entries)):
+            _fetch(ahead, i, pairs)
             entry = entries[i]
             at = np.uint64(2) * row_of(entry)
             weights[slot] = weight
@@ -145,7 +161,7 @@ def _tally(entries: Array, rows: NodeRows, with_sizes: bool, running: Array, tab
             table[np.uint64(SIZE * _SLOTS + place)] = size
             place, size = place + (entry & STARTS_RUN), size + rows.sizes[row_of(entry)]
         running[SIZE] = size
-    return np.int64(slot)  # type: ignore[return-value]
+    return signed(slot)
 
 
 @inline
@@ -237,7 +253,9 @@ def scan(
             count, zeros_at = count + 1, NO_ZEROS
         else:
             stop = min(start + _CHUNK, zeros_at if zeros_at > start else len(entries))
-            count, start = _tally(entries[start:stop], rows, with_sizes, sums[RUNNING], tally.table, count), stop
+            fetches = len(rows.pairs) > _CACHED_PAIRS and stop + _AHEAD <= len(entries)
+            ahead = entries[start + _AHEAD : (stop + _AHEAD) * fetches]
+            count, start = _tally(entries[start:stop], ahead, rows, with_sizes, sums[RUNNING], tally.table, count), stop
         if count >= _CHUNK - _LANES or (start == len(entries) and start != zeros_at):
             for gaps_left in range(n_directions):
                 channel = SIZE if with_sizes else WEIGHT
@@ -256,4 +274,4 @@ def scan(
         out.spread = surprise(left, whole) + surprise(right, whole) + surprise(whole - left - right, whole)
         best -= np.log2(n_cuts) * rows.row_weight if corrected else 0.0
     out.gain, out.cut, out.n_branches = best, cut, 2
-    out.gap_branch = gap_branch if n_directions == 2 else np.int64(right > left)
+    out.gap_branch = gap_branch if n_directions == 2 else signed(right > left)

@@ -97,10 +97,9 @@ def _search(
 
     def categories(first: int, stop: int) -> None:
         some = features.categories[first:stop], features.n_levels[first:stop]
-        scratch = new_tally(amounts), new_ordering(n_rows), new_condensed(n_rows, amounts)
-        search_categories(
-            lists.dense, *some, nodes, bounds, amounts, rules, *scratch, offsets, candidates, np.zeros(1, CANDIDATE)
-        )
+        tally, order, condensed = new_tally(amounts), new_ordering(n_rows), new_condensed(n_rows, amounts)
+        outputs = offsets, candidates, np.zeros(1, CANDIDATE)
+        search_categories(lists.dense, *some, nodes, bounds, amounts, rules, tally, order, condensed, *outputs)
 
     def sparse(first: int, stop: int) -> None:
         tally = new_tally(amounts)

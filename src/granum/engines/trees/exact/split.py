@@ -19,7 +19,7 @@ from granum.engines.trees.nodes import (
     threshold_between,
     write_node,
 )
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed
 
 EVERY_BRANCH = -1  # the branch of a row that is shared out
 
@@ -88,7 +88,7 @@ def _cut_number(
         below = 0.0 if cut == zero_run + 1 else read_cell(cells, rows[row_of(entries[at - 1])], found.feature)
         above = 0.0 if cut == zero_run else read_cell(cells, rows[row_of(entries[at])], found.feature)
         threshold, gap_branch = threshold_between(below, above), found.gap_branch
-    commoner = np.int64(threshold < 0 if len(entries) < len(rows) else 2 * at < len(rows) + n_gaps)
+    commoner = signed(threshold < 0 if len(entries) < len(rows) else 2 * at < len(rows) + n_gaps)
     for i in range(len(branches)):
         branches[i] = commoner
     _send(entries[n_gaps:at] if commoner else entries[at:], 1 - commoner, branches)
@@ -134,8 +134,8 @@ def _route_levels(found: Candidate, entries: Array, rows: Array, codes: Array, r
     """Send each level's rows down their branch, and note it in the list or set at the start of `routes`."""
     start, run = count_gaps(entries), 0
     while start < len(entries):
-        stop, code = run_end(entries, start), np.int64(codes[rows[row_of(entries[start])]])
-        branch = run if found.cut == MULTIWAY else np.int64(run >= found.cut)
+        stop, code = run_end(entries, start), signed(codes[rows[row_of(entries[start])]])
+        branch = run if found.cut == MULTIWAY else signed(run >= found.cut)
         if found.cut == MULTIWAY:
             routes[3 + run] = code << 32 | run
         else:

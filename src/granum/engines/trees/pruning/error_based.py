@@ -14,7 +14,7 @@ from granum.engines.trees.cells import Cells
 from granum.engines.trees.grown import Grown, Pieces, sum_up
 from granum.engines.trees.mixing import descend
 from granum.engines.trees.nodes import NODE, branch_count
-from granum.runtime.kernel import Array, inline, kernel, subroutine
+from granum.runtime.kernel import Array, inline, kernel, signed, subroutine
 from granum.runtime.threads import checkpoint
 
 _END = -1
@@ -120,7 +120,7 @@ def _list_below(work: _Work, top: int, skipped: int) -> int:
     work.listed[0], at, count = top, 0, 1
     while at < count:
         node = work.nodes[work.listed[at]]
-        first = np.int64(node.child)
+        first = signed(node.child)
         for child in range(first, first + branch_count(node, work.routes) if first else 0):
             work.listed[count] = child
             count += child != skipped
@@ -155,7 +155,7 @@ def _reroute(work: _Work, chains: _Chains, cells: Cells, fractions: bool, top: i
             if stop + len(work.nodes) > len(chains.rows):
                 work.counters[_WANTED] = stop
                 return _END
-            row, leaves, shares = np.int64(chains.rows[piece]), chains.leaves[stop:], chains.weights[stop:]
+            row, leaves, shares = signed(chains.rows[piece]), chains.leaves[stop:], chains.weights[stop:]
             for k in range(descend(work.nodes, work.routes, work.weights, fractions, cells, row, heir, leaves, shares)):
                 chains.rows[stop], shares[k], stop = row, shares[k] * chains.weights[piece], stop + 1
             piece = chains.following[piece]
@@ -189,7 +189,7 @@ def _raise(work: _Work, chains: _Chains, classes: Array, stop: int, top: int, he
             work.stale[node], node = True, work.parents[node]
     _link(work, chains, stop)
     work.nodes[top] = work.nodes[heir]
-    first = np.int64(work.nodes[top].child)
+    first = signed(work.nodes[top].child)
     for child in range(first, first + branch_count(work.nodes[top], work.routes)):
         work.parents[child] = top
 
@@ -202,7 +202,7 @@ def _prune(
     counters, n_moved = work.counters, 0
     while counters[_WAITING] and n_moved < _PIECES_A_CALL:
         top = work.waiting[counters[_WAITING] - 1]
-        first, n_waiting = np.int64(work.nodes[top].child), counters[_WAITING]
+        first, n_waiting = signed(work.nodes[top].child), counters[_WAITING]
         as_leaf = _leaf_cost(work, top, confidence, z)
         as_tree = raised = np.inf
         if first and not work.useless[top]:
