@@ -48,6 +48,7 @@ CASES = {
     "forest/tall": lambda: _case(tables.tall()),
     "forest/tall-numbers": lambda: _case(tables.tall(classes=False)),
     "forest/flights": lambda: _case(tables.flights()),
+    "forest/flights-array": lambda: _case(tables.flights().as_numbers()),
     "forest/flights-numbers": lambda: _case(tables.flights(classes=False)),
     "forest/letter": lambda: _case(tables.letter()),
     "forest/letter-numbers": lambda: _case(tables.letter(classes=False)),

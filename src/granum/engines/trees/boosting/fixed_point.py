@@ -1,8 +1,9 @@
 """Gradients as pairs of integers: the gradient, and the hessian above the low bits that count the leaf's size.
 
 The units are chosen for each tree from the totals over all rows, so no sum can overflow at any size or weight. The
-gradients' total magnitude gets 61 bits. Hessians round up, so that an error can only lower a split's gain; at 50 million
-rows it is under a thousandth of the mean hessian. Where rounding could show in a leaf's value, `true_sums` gives it.
+gradients' total magnitude gets 61 bits. Hessians round up, so that an error can only lower a split's gain; at 50
+million rows it is under a thousandth of the mean hessian. Where rounding could show in a leaf's value, `true_sums`
+gives that value.
 """
 
 import math

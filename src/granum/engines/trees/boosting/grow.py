@@ -186,7 +186,7 @@ def _next_job(
     leaf = tree.leaves[state.node]
     state.work += (leaf.stop - leaf.start) * len(features.originals) + 4 * len(features.meanings)
     mark_entries(features, by_column, tree.splits[state.node].feature, lists.marks, True)
-    n_chunks = cut_into_chunks(lists.chunks, np.int64(0), leaf.start, leaf.stop, n_members)
+    n_chunks = cut_into_chunks(lists.chunks, signed(0), leaf.start, leaf.stop, n_members)
     state.n_chunks = cut_into_chunks(lists.chunks, n_chunks, leaf.other_start, leaf.other_stop, n_members)
     return SORT, state.n_chunks
 

@@ -88,7 +88,7 @@ class Quantile(Loss):
 
 @dataclass(frozen=True)
 class Huber(Loss):
-    """Squared up to a bend and absolute beyond. Each round puts the bend at a quantile of the errors (Friedman, 2001)."""
+    """Squared up to a bend and absolute beyond. Each round bends at a quantile of the errors (Friedman, 2001)."""
 
     share: float
     bend: float = math.inf
