@@ -187,7 +187,7 @@ class KMeans(Clusterer, Transformer):
             labels = centres.label(points)
             return {"_centres": centres, "labels_": labels, "inertia_": squared_error(points, centres.offsets, labels)}
 
-        vars(self).update(self._run(absorb, X))
+        self.__dict__.update(self._run(absorb, X))
         return self
 
     def _points(self, table: EncodedTable, sample_weight: Any = None) -> Points:

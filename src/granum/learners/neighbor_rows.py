@@ -79,7 +79,8 @@ class KeptRows:
             and all(part.dtype in (np.float32, np.float64) for part in (*self.numbers, *self.words))
             and all(part.has_canonical_format for part in self.words)
             and all(p.dtype == np.int32 and ((p >= GAP) & (p < self.schema.n_levels)).all() for p in self.codes)
-            and (weights.dtype, weights.shape) == (np.float64, (sum(sizes),))
+            and weights.dtype == np.float64
+            and weights.shape == (sum(sizes),)
             and ((weights > 0) & (weights < np.inf)).all()
             and self.power > 0
         ):

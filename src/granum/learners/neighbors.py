@@ -83,7 +83,8 @@ class NeighborSearch(Learner):
 
     def _start(self, table: EncodedTable) -> None:
         """Hold no rows."""
-        metric, power = ("minkowski", _POWERS[self.metric]) if self.metric in _POWERS else (self.metric, self.p)
+        metric: Any = "minkowski" if self.metric in _POWERS else self.metric
+        power = _POWERS.get(self.metric, self.p)
         scaled = not table.schema.all_numbers if self.standardize == "auto" else bool(self.standardize)
         self._kept = KeptRows(table.schema, metric, float(power), scaled, self.algorithm)
         self.schema_, self.n_samples_fit_, self._positions = table.schema, 0, None
@@ -118,7 +119,7 @@ class NeighborSearch(Learner):
 
     def _continue(self, work: Any) -> Self:
         def resume(draft: Self) -> None:
-            vars(draft).update(vars(self))
+            draft.__dict__.update(vars(self))
             work(draft)
 
         return self._replace_model(resume)
@@ -269,6 +270,6 @@ class NearestNeighbors(NeighborSearch):
             table, space = self._open_queries(X), self._kept.space
             distances, rows, starts = space.index.within(space.queries(table or self._kept.table), float(radius))
         if table is not None:
-            return distances, rows, starts
+            return distances, self._as_given(rows), starts
         others = rows != np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        return distances[others], rows[others], np.append(0, np.cumsum(others))[starts]
+        return distances[others], self._as_given(rows[others]), np.append(0, np.cumsum(others))[starts]

@@ -25,7 +25,7 @@ from granum.engines.kmeans.ranking import (
 from granum.engines.tiles.grid import LANES, empty_rows, snap_panels, snap_rows
 from granum.engines.tiles.product import ROWS
 from granum.engines.tiles.rows import prefetch_row
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
 from granum.runtime.memory import round_up
 from granum.runtime.partitions import map_partitions
 from granum.runtime.vector import (
@@ -133,10 +133,10 @@ def _list_candidates(leads: Array, n_centres: int, candidates: Array) -> int:
         for part in range(0, min(64, len(leads) - c), _WIDTH):
             gone |= bits(load(leads, c + part, _WIDTH) <= 0) << part
         while gone:
-            candidates[np.uintp(count)] = c + lowest_bit(gone)
+            candidates[unsigned(count)] = c + lowest_bit(gone)
             gone, count = gone & gone - 1, count + 1
     for k in range(ROWS):
-        candidates[np.uintp(count + k)] = n_centres
+        candidates[unsigned(count + k)] = n_centres
     return count
 
 
@@ -154,7 +154,7 @@ def _write_keys(
     keys = (convert(labels, np.int64) * n_centres + convert(others, np.int64)) * n_bands + bands
     store(state.keys, p * LANES, keys << 32)
     for place in range(p * LANES, min((p + 1) * LANES, len(state.order))):
-        state.keys[np.uintp(place)] |= state.order[np.uintp(place)]
+        state.keys[unsigned(place)] |= state.order[unsigned(place)]
 
 
 @inline
@@ -173,7 +173,7 @@ def _assign_panel(
     labels = load(scratch.labels, 0, LANES)
     for k in range(count if state.is_sorted and not len(state.keys) else 0):
         c, lead = scratch.candidates[k], least(least_steps(step, p, load(scratch.scores, k * LANES, LANES)) - safe)
-        leads[np.uintp(c)] = _OWNER if bits(labels == c) else lead
+        leads[unsigned(c)] = _OWNER if bits(labels == c) else lead
     while doubtful:
         k = lowest_bit(doubtful)
         settle(step, order[k], p * LANES + k, scratch, count)

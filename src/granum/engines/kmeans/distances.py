@@ -10,7 +10,7 @@ import numpy as np
 
 from granum.engines.tiles.panels import pack
 from granum.engines.tiles.rows import Rows, add_neighbours, eight
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
 from granum.runtime.partitions import map_partitions
 from granum.runtime.vector import bits, fma, lane, load, lowest_bit, splat, store
 
@@ -85,7 +85,7 @@ def squared_distance(row: Array, anchor: Array, centre: Array) -> float:
         difference = eight(row, j) - load(anchor, j, 8) - load(centre, j, 8)
         sums += difference * difference
     squared = add_neighbours(sums) if whole else 0.0
-    for j in range(np.uintp(whole), np.uintp(len(row))):
+    for j in range(unsigned(whole), unsigned(len(row))):
         step = row[j] - anchor[j] - centre[j]
         squared += step * step
     return squared
@@ -143,7 +143,7 @@ def _measure_all(rows: Rows, targets: Targets, start: int, out: Array) -> None:
                 store(out[i - start], p * LANES, dense)
                 continue
             products, own = splat(0.0, LANES), 0.0
-            for at in range(np.uintp(rows.starts[i]), np.uintp(rows.starts[i + 1])):
+            for at in range(unsigned(rows.starts[i]), unsigned(rows.starts[i + 1])):
                 value = rows.values[at]
                 products = fma(value, load(panel, (n_dense + rows.columns[at]) * LANES, LANES), products)
                 own += value * value

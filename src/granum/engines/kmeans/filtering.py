@@ -9,7 +9,7 @@ from granum.engines.kmeans.distances import squared_distance
 from granum.engines.kmeans.points import Points
 from granum.engines.neighbors.tree import POINT, Tree
 from granum.engines.tiles.grid import MARGIN
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed, unsigned
 from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import thread_count
 from granum.runtime.vector import (
@@ -81,14 +81,14 @@ def _prune(box: Array, anchor: Array, walk: _Walk, level: int) -> int:
             near, far = fma(outside, outside, near), fma(across, across, far)
         store(walk.nearest, first, near)
         bound = min(bound, least(select(lane_numbers(8) < count - first, far, np.inf)))
-    kept, bound = np.uintp(0), bound * MARGIN + _TINY
+    kept, bound = unsigned(0), bound * MARGIN + _TINY
     for k in range(count):
         walk.candidates[level + 1, kept] = walk.candidates[level, k]
         for j in range(len(anchor)):
             walk.coordinates[level + 1, j, kept] = coordinates[j, k]
-        kept += np.uintp(walk.nearest[k] <= bound)
+        kept += unsigned(walk.nearest[k] <= bound)
     walk.counts[level + 1] = kept
-    return np.int64(kept)
+    return signed(kept)
 
 
 @inline

@@ -1,13 +1,13 @@
 """The nearest centre of each row of a panel: ranked on the grid, with close calls settled in float64."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from granum.engines.kmeans.distances import squared_distance
 from granum.engines.tiles.grid import FAR, LANES, Grid, Snapped, score_limit
 from granum.engines.tiles.product import ROWS, accumulate, repeated
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, unsigned
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.vector import (
     Vector,
@@ -47,8 +47,8 @@ def new_scratch(n_centres: int) -> Scratch:
 
 
 @inline
-def largest(values: Array) -> np.float32:
-    most = np.float32(0)
+def largest(values: Array) -> float:
+    most: Any = np.float32(0)
     for k in range(len(values)):
         most = max(most, values[k])
     return most
@@ -70,7 +70,7 @@ def rank(step: Step, p: int, following: int, scratch: Scratch, count: int) -> tu
         ahead = ((following * LANES + first // ROWS * stride) * depth, stride)
         tile = accumulate(repeated(zeros), centres.pairs, starts, 1, pairs, p * depth * LANES, LANES, depth, ahead)
         for r in range(ROWS):
-            store(scratch.scores, (first + r) * LANES, tile[r] + centres.half_norms[np.uintp(c[r])])
+            store(scratch.scores, (first + r) * LANES, tile[r] + centres.half_norms[unsigned(c[r])])
     for k in range(count):
         scores = load(scratch.scores, k * LANES, LANES)
         labels = select(scores < best, scratch.candidates[k], labels)
@@ -119,7 +119,7 @@ def settle(step: Step, row: int, place: int, scratch: Scratch, count: int) -> No
     nearest = squared_distance(values, anchor, step.centres[guess])
     limit = score_limit(step.grid, np.sqrt(nearest), step.rows.half_norms[place])
     for at in range(count):
-        if scratch.scores[at, np.uintp(k)] < limit and scratch.candidates[at] != guess:
+        if scratch.scores[at, unsigned(k)] < limit and scratch.candidates[at] != guess:
             c = scratch.candidates[at]
             squared = squared_distance(values, anchor, step.centres[c])
             if squared < nearest or (squared == nearest and c < label):

@@ -6,7 +6,7 @@ import numpy as np
 
 from granum.engines.kmeans.points import Points
 from granum.engines.tiles.rows import Rows, eight, prefetch_row
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed, unsigned
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
 from granum.runtime.vector import bits, convert, fma, load, lowest_bit, splat, store, total
@@ -97,7 +97,7 @@ def _list_changes(old: Array, new: Array, start: int, stop: int, changes: Array)
         else:
             moved = 0
             for k in range(stop - first):
-                moved |= np.int64(old[first + k] != new[first + k]) << k
+                moved |= signed(old[first + k] != new[first + k]) << k
         while moved:
             i = first + lowest_bit(moved)
             changes[count, 0], changes[count, 1] = i, 2 * new[i]
@@ -110,11 +110,11 @@ def _list_changes(old: Array, new: Array, start: int, stop: int, changes: Array)
 @kernel
 def _choose_changes(changes: Array, first: int, last: int, chosen: Array) -> int:
     """Those of the clusters from `first` up to `last`, numbered from 0."""
-    count = np.uintp(0)
+    count = unsigned(0)
     for k in range(len(changes)):
         chosen[count, 0], chosen[count, 1] = changes[k, 0], changes[k, 1] - 2 * first
-        count += np.uintp(np.uintp(changes[k, 1] - 2 * first) < np.uintp(2 * (last - first)))
-    return np.int64(count)
+        count += unsigned(unsigned(changes[k, 1] - 2 * first) < unsigned(2 * (last - first)))
+    return signed(count)
 
 
 @inline
@@ -131,22 +131,22 @@ def _add_row(rows: Rows, i: int, anchor: Array, weight: float, out: Array) -> fl
         four = convert(load(row, whole, 4), np.float64) - load(anchor, whole, 4)
         store(out, whole, load(out, whole, 4) + four * weight)
         squared += total(four * four)
-    for j in range(np.uintp(len(row) & ~3), np.uintp(len(row))):
+    for j in range(unsigned(len(row) & ~3), unsigned(len(row))):
         offset = row[j] - anchor[j]
         squared += offset * offset
         out[j] += offset * weight
     if rows.n_sparse:
-        for at in range(np.uintp(rows.starts[i]), np.uintp(rows.starts[np.intp(i) + 1])):
+        for at in range(unsigned(rows.starts[i]), unsigned(rows.starts[np.intp(i) + 1])):
             squared += rows.values[at] * rows.values[at]
-            out[np.uintp(len(row) + rows.columns[at])] += rows.values[at] * weight
+            out[unsigned(len(row) + rows.columns[at])] += rows.values[at] * weight
     return squared
 
 
 @kernel
 def _move_rows(rows: Rows, anchor: Array, weights: Array, changes: Array, sums: Sums) -> None:
     for k in range(len(changes)):
-        prefetch_row(rows.dense, changes[np.uintp(min(k + _AHEAD, len(changes) - 1)), 0])
-        i, c, sign = np.uintp(changes[k, 0]), np.uintp(changes[k, 1] >> 1), 1.0 - 2 * (changes[k, 1] & 1)
+        prefetch_row(rows.dense, changes[unsigned(min(k + _AHEAD, len(changes) - 1)), 0])
+        i, c, sign = unsigned(changes[k, 0]), unsigned(changes[k, 1] >> 1), 1.0 - 2 * (changes[k, 1] & 1)
         weight, totals = weights[i] * sign if len(weights) else sign, sums.totals[c]
         totals[_SQUARES] += weight * _add_row(rows, i, anchor, weight, sums.points[c])
         totals[_COUNT] += sign

@@ -14,7 +14,7 @@ from granum.engines.neighbors.metrics import MINKOWSKI, SEQUENTIAL, Metric, add_
 from granum.engines.neighbors.scan import LANES, lane_sums
 from granum.engines.neighbors.tree import Tree, build_tree
 from granum.engines.tiles.rows import Rows
-from granum.runtime.kernel import Array, inline, kernel
+from granum.runtime.kernel import Array, inline, kernel, signed, unsigned
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.threads import checkpoint
 from granum.runtime.vector import (
@@ -104,12 +104,12 @@ def _search_leaf(
     is_exact = metric.kind != MINKOWSKI and len(metric.factors) < SEQUENTIAL
     while bits(keys <= limit):
         key = least(keys)
-        keys, k = select(keys == key, UNUSED, keys), np.uintp(key & _LANE_BITS)
+        keys, k = select(keys == key, UNUSED, keys), unsigned(key & _LANE_BITS)
         place = start + np.intp(k)
-        row = np.int64(tree.order[np.uintp(place)])
+        row = signed(tree.order[unsigned(place)])
         length = from_sum(kept[k], metric) if is_exact else distance(queries, q, rows, row, metric)
         for copy in range(place, max(place + 1, start - size)):  # only a POINT has several, and they are in order
-            row = np.int64(tree.order[np.uintp(copy)])
+            row = signed(tree.order[unsigned(copy)])
             if size < 0 and not wanted(found, q, length, row):
                 break
             offer(found, q, length, row)
@@ -123,13 +123,13 @@ def _retrace(query: Array, fans: Fans, metric: Metric, walk: _Walk, known: int) 
 
     No step waits for the one before, as each would if it had to find the nearest box.
     """
-    height, fan = 0, np.uint32(0)
+    height, fan = 0, unsigned(0)
     while True:
-        keys, slot = _box_keys(query, fans, fan, metric), walk.trail[np.uintp(height)]
+        keys, slot = _box_keys(query, fans, fan, metric), walk.trail[unsigned(height)]
         if height == known or not bits(keys == slot):
             return height, fan, keys
         store(walk.waiting, height * WIDTH, select(keys == slot, UNUSED, keys))
-        walk.path[np.uintp(height)], fan, height = fan, np.uint32(fans.links[fan, slot, 0]), height + 1
+        walk.path[unsigned(height)], fan, height = fan, unsigned(fans.links[fan, slot, 0]), height + 1
 
 
 @kernel
@@ -149,17 +149,17 @@ def _search(
                 if not height:
                     break
                 height, is_first_descent = height - 1, False
-                keys, fan = load(walk.waiting, height * WIDTH, WIDTH), walk.path[np.uintp(height)]
+                keys, fan = load(walk.waiting, height * WIDTH, WIDTH), walk.path[unsigned(height)]
                 continue
             key = least(keys)
-            keys, link = select(keys == key, UNUSED, keys), fans.links[fan, np.uintp(key & _LANE_BITS)]
+            keys, link = select(keys == key, UNUSED, keys), fans.links[fan, unsigned(key & _LANE_BITS)]
             if link[1]:
                 limit = _search_leaf(queries, q, rows, tree, link, metric, found, walk.sums, limit)
                 cells += LANES * (len(query) + found.k // 8)
                 continue
             if is_first_descent:
-                walk.trail[np.uintp(height)], known = key & _LANE_BITS, height + 1
+                walk.trail[unsigned(height)], known = key & _LANE_BITS, height + 1
             store(walk.waiting, height * WIDTH, keys)
-            walk.path[np.uintp(height)], fan, height = fan, np.uint32(link[0]), height + 1
+            walk.path[unsigned(height)], fan, height = fan, unsigned(link[0]), height + 1
             keys = _box_keys(query, fans, fan, metric)
     return len(queries.dense)

@@ -23,7 +23,7 @@ class Fans(NamedTuple):
 def merge_levels(tree: Tree) -> Fans:
     widths, is_fan = np.ones(len(tree.nodes), np.int64), np.zeros(len(tree.nodes), bool)
     _choose_fans(tree.nodes, widths, is_fan)
-    count = np.count_nonzero(is_fan) + 1
+    count = int(is_fan.sum()) + 1
     boxes, slots = (
         aligned_zeros((count, len(tree.columns), 2, WIDTH), np.float64),
         np.full((count, WIDTH), UNUSED, "i4"),

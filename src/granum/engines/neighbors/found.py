@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.neighbors.order import BLOCK, LONGEST_LIST, before, insert, sink, unheap
-from granum.runtime.kernel import Array, inline, kernel, signed
+from granum.runtime.kernel import Array, inline, kernel, signed, unsigned
 from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.threads import parallel_map
 from granum.runtime.vector import prefetch
@@ -24,7 +24,7 @@ class Found(NamedTuple):
     distances: Array  # (queries * stride,), or the shared list
     rows: Array  # likewise, int64
     queries: Array  # whose each entry of the shared list is
-    count: Array  # (1,): the entries offered to it, which may be more than it holds
+    n_offered: Array  # (1,): the entries offered to it, which may be more than it holds
 
 
 def nearest_list(n_queries: int, k: int) -> Found:
@@ -42,14 +42,14 @@ def radius_list(radius: float, capacity: int) -> Found:
 @inline
 def reach(found: Found, q: int) -> float:
     """No further row is wanted."""
-    return found.distances[np.uintp(q * found.stride + found.worst)] if found.k else found.radius
+    return found.distances[unsigned(q * found.stride + found.worst)] if found.k else found.radius
 
 
 @inline
 def wanted(found: Found, q: int, distance: float, row: int) -> bool:
     if not found.k:
         return distance <= found.radius
-    worst = np.uintp(q * found.stride + found.worst)
+    worst = unsigned(q * found.stride + found.worst)
     return before(distance, row, found.distances[worst], found.rows[worst])
 
 
@@ -64,10 +64,10 @@ def offer(found: Found, q: int, distance: float, row: int) -> None:
     elif found.k:
         sink(found.distances[start:], found.rows[start:], signed(0), found.k, distance, row)
     else:
-        at = np.uintp(found.count[0])
+        at = unsigned(found.n_offered[0])
         if at < len(found.rows):
             found.distances[at], found.rows[at], found.queries[at] = distance, row, q
-        found.count[0] += 1
+        found.n_offered[0] += 1
 
 
 @kernel
@@ -78,7 +78,7 @@ def write_sorted(found: Found, places: Array, distances: Array, rows: Array) -> 
         for at in (later, later + found.k - 1):
             prefetch(distances, at)
             prefetch(rows, at)
-        own, own_rows, place = found.distances[q * found.stride :], found.rows[q * found.stride :], np.uintp(places[q])
+        own, own_rows, place = found.distances[q * found.stride :], found.rows[q * found.stride :], unsigned(places[q])
         if found.k > LONGEST_LIST:
             unheap(own, own_rows, found.k)
         for k in range(found.k):
@@ -87,7 +87,7 @@ def write_sorted(found: Found, places: Array, distances: Array, rows: Array) -> 
 
 def sort_list(found: Found, n_queries: int) -> tuple[Array, Array, Array]:
     """The shared list's distances and rows, by query and then nearest first; and how many each query has."""
-    count = int(found.count[0])
+    count = int(found.n_offered[0])
     sizes = np.bincount(found.queries[:count], minlength=n_queries)
     distances, rows = np.empty(count), np.empty(count, np.int64)
     _sort_list(found, np.cumsum(sizes), distances, rows, nearest_list(1, LONGEST_LIST))
@@ -137,5 +137,5 @@ def _copy_lists(places: Array, own: Array, own_rows: Array, starts: Array, dista
     entry = 0
     for place in places:
         for at in range(starts[place], starts[place + 1]):
-            distances[np.uintp(at)], rows[np.uintp(at)] = own[np.uintp(entry)], own_rows[np.uintp(entry)]
+            distances[unsigned(at)], rows[unsigned(at)] = own[unsigned(entry)], own_rows[unsigned(entry)]
             entry += 1

@@ -90,7 +90,7 @@ class Index:
             nonlocal expected
             found = radius_list(radius, int(1.5 * expected * len(places)))
             self._search.search(batch, found)
-            if (count := int(found.count[0])) > len(found.rows):
+            if (count := int(found.n_offered[0])) > len(found.rows):
                 expected, found = count / len(places), radius_list(radius, count)
                 self._search.search(batch, found)
             return places, *sort_list(found, len(places))

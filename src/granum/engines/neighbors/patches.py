@@ -16,7 +16,7 @@ from granum.engines.neighbors.tree import build_tree
 from granum.engines.tiles.grid import FAR, LANES, lay_grid, middle, sample_rows, snap_panels
 from granum.engines.tiles.product import ROWS
 from granum.engines.tiles.rows import Rows
-from granum.runtime.kernel import Array, inline, kernel, signed
+from granum.runtime.kernel import Array, inline, kernel, signed, unsigned
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.threads import checkpoint
 from granum.runtime.vector import (
@@ -137,9 +137,9 @@ def _list_panels(leaves: _Leaves, scratch: _Scratch) -> int:
         chosen &= scratch.unvisited[group]
         scratch.unvisited[group] ^= chosen
         while chosen:
-            leaf, chosen = np.uintp(group * _GROUP + lowest_bit(chosen)), chosen & chosen - 1
-            for p in range(leaves.firsts[leaf], leaves.firsts[leaf + np.uintp(1)]):
-                scratch.visits[np.uintp(count)], count = p, count + 1
+            leaf, chosen = unsigned(group * _GROUP + lowest_bit(chosen)), chosen & chosen - 1
+            for p in range(leaves.firsts[leaf], leaves.firsts[leaf + unsigned(1)]):
+                scratch.visits[unsigned(count)], count = p, count + 1
     return count
 
 
@@ -147,7 +147,7 @@ def _list_panels(leaves: _Leaves, scratch: _Scratch) -> int:
 def _visit(batch: Batch, first: int, rows: Gridded, visits: Array, found: Found) -> None:
     count, depth = signed(0), batch.snapped.pairs.shape[1]
     for at in range(len(visits)):
-        later = visits[np.uintp(min(at + 2, len(visits) - 1))]
+        later = visits[unsigned(min(at + 2, len(visits) - 1))]
         count = sift(batch, first, rows, visits[at], (later * depth * LANES, signed(LANES)), count)
         if count >= _PAIRS_TO_SETTLE or at == len(visits) - 1:
             settle(batch, rows, count, found)
@@ -183,6 +183,6 @@ def _search(batch: Batch, rows: Gridded, leaves: _Leaves, scratch: _Scratch, fou
                 break
             shift = shift - 2 if shift > 0 else 0 if not found.k else 2 if found.k <= 16 else 14
             for r in range(count):
-                widest = np.int64(batch.limits[first + r]) + batch.snapped.half_norms[first + r] + 2 >> 1
+                widest = signed(batch.limits[first + r]) + batch.snapped.half_norms[first + r] + 2 >> 1
                 scratch.cuts[r] = widest >> shift
     return n_queries

@@ -12,7 +12,7 @@ from granum.engines.neighbors.metrics import COSINE, Metric, dense_distance, fro
 from granum.engines.tiles.grid import FAR, LANES, MARGIN, Grid, Snapped, empty_rows, mirrored, score_limit, snap_rows
 from granum.engines.tiles.product import ROWS, accumulate, multiply, repeated
 from granum.engines.tiles.rows import prefetch_row
-from granum.runtime.kernel import Array, inline, subroutine
+from granum.runtime.kernel import Array, inline, signed, subroutine
 from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.vector import (
     Vector,
@@ -81,7 +81,7 @@ def _above_kth(scores: Array, k: int) -> int:
         count += count_bits(bits(some < FAR))
     if count < k:
         return FAR
-    low, high = np.int64(least(lows)), np.int64(greatest(highs))
+    low, high = signed(least(lows)), signed(greatest(highs))
     for _ in range(_BISECTIONS):
         middle, count = low + high >> 1, 0
         for at in range(0, len(scores), LANES):
@@ -149,7 +149,7 @@ def settle(batch: Batch, rows: Gridded, count: int, found: Found) -> None:
     for at in range(min(count, LANES)):
         prefetch_row(rows.dense, waiting[at, 1])
     for at in range(count):
-        q, row = np.int64(waiting[at, 0]), np.int64(waiting[at, 1])
+        q, row = signed(waiting[at, 0]), signed(waiting[at, 1])
         if waiting[at, 2] < batch.limits[q] and wanted(found, q, 0.0, row):
             offer(found, q, dense_distance(batch.dense[q], rows.dense[row], rows.metric), row)
             tighten(batch, q, reach(found, q), rows)

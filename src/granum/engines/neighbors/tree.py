@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed, unsigned
 from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
 from granum.runtime.vector import greatest, lane_numbers, least, load, maximum, minimum, select, splat
@@ -41,7 +41,7 @@ def build_tree(dense: Array, factors: Array, leaf_size: int) -> Tree:
         return _grow(columns, order, factors, 0, n_rows, leaf_size)
     trunk = _grow(columns, order, factors, 0, n_rows, trunk_leaf)
     sizes = trunk.nodes["stop"] - trunk.nodes["start"]
-    tips = sorted(np.flatnonzero(trunk.nodes["child"] == LEAF), key=lambda tip: -sizes[tip])
+    tips = sorted(np.flatnonzero(trunk.nodes["child"] == LEAF).tolist(), key=lambda tip: -sizes[tip])
 
     def grow_branch(tip: int) -> Tree:
         return _grow(columns, order, factors, int(trunk.nodes["start"][tip]), int(trunk.nodes["stop"][tip]), leaf_size)
@@ -100,7 +100,7 @@ def _partition(tree: Tree, start: int, stop: int, column: int, cut: float, scrat
         n_left += values[i] <= cut
     lefts = 0
     for i in range(len(values)):
-        goes_right = np.int64(values[i] > cut)
+        goes_right = signed(values[i] > cut)
         places[i] = lefts + (-goes_right & (n_left + i - 2 * lefts))
         lefts += 1 - goes_right
     for j in range(len(tree.columns)):
@@ -119,7 +119,7 @@ def _split_nodes(tree: Tree, factors: Array, leaf_size: int, state: Array, scrat
             state[2], state[3] = child, state[3] + 1
         state[0] += 1
         node, box = nodes[at], tree.boxes[at]
-        start, stop = np.int64(node["start"]), np.int64(node["stop"])
+        start, stop = signed(node["start"]), signed(node["stop"])
         _measure(tree, at, start, stop)
         if stop - start <= leaf_size:
             continue
@@ -158,10 +158,10 @@ def _locate(nodes: Array, queries: Array, keys: Array, start: int, stop: int) ->
         while moving:
             moving = False
             for k in range(len(block)):
-                node = nodes[np.uintp(block[k])]
+                node = nodes[unsigned(block[k])]
                 goes_on = (node["child"] > 0) & (node["stop"] - node["start"] > _NEIGHBOURHOOD)
-                child = node["child"] + (rows[k, np.uintp(node["column"])] > node["cut"])
+                child = node["child"] + (rows[k, unsigned(node["column"])] > node["cut"])
                 block[k] += goes_on * (child - block[k])
                 moving |= goes_on
         for k in range(len(block)):
-            block[k] = np.int64(nodes[block[k]]["start"]) << 32 | first + k
+            block[k] = signed(nodes[block[k]]["start"]) << 32 | first + k

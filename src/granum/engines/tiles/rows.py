@@ -40,7 +40,7 @@ def copy_rows(numbers: Array, dtype: DTypeLike | None = None) -> Array:
     def fill(start: int, stop: int) -> None:
         copy[start:stop] = numbers[start:stop]
 
-    map_partitions(fill, len(copy), max(16, _CELLS // max(1, copy.shape[1])))
+    map_partitions(fill, len(copy), max(16, _CELLS // max(1, numbers.shape[1])))
     return copy
 
 
