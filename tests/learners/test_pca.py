@@ -73,6 +73,16 @@ def test_a_few_components_of_a_large_matrix(shape, solver):
     assert_same_model(model, Peer(5, svd_solver="covariance_eigh").fit(X), 1e-7)
 
 
+@pytest.mark.parametrize("count", [1, 7, 9, 16, 17, 33, 70])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_scores_for_any_number_of_components_and_rows(count, dtype):
+    X = np.random.default_rng(0).normal(100, 1, (103, 70)).astype(dtype)
+    model = gr.PCA(count, standardize=True).fit(X)
+    expected = (X - model.mean_) / model.scale_ @ model.components_.T
+    for rows in (X, np.asfortranarray(X), X[:1], X[:50]):
+        np.testing.assert_allclose(model.transform(rows), expected[: len(rows)], atol=100 * np.finfo(dtype).eps * 5)
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_no_start_is_trapped_by_a_lesser_component(solver):
     corners = np.array([(a, b) for a in (-1, 1) for b in (-1, 1)], float)
@@ -235,6 +245,13 @@ def test_loadings_go_by_the_tables_own_names():
 def test_refusals_name_the_cause(options, X, message):
     with pytest.raises(gr.GranumError, match=message):
         gr.PCA(**options).fit(X)
+
+
+def test_levels_of_equal_frequency_do_not_keep_a_fit_with_gaps_from_ending():
+    X = with_gaps(correlated(960, 3), 0.2)
+    model = gr.PCA().fit(pd.DataFrame(X, columns=list("abc")).assign(hour=[f"at {k % 12}" for k in range(960)]))
+    assert model.n_iter_ < 2500
+    np.testing.assert_allclose(model.explained_variance_[4:12], 1 / 12, rtol=0.02)
 
 
 def test_running_out_of_steps_is_said():

@@ -98,7 +98,7 @@ class KernelMachine(Learner):
         shape = (table.n_rows if table.kept is None else len(table.kept), table.schema.n_columns)
         if shape[0] != shape[1] or table.schema.sparse or not table.schema.is_plain or len(self._view.gap_features):
             raise GranumError(
-                f"With kernel='precomputed', X must be a dense square matrix of numbers without gaps; got shape {shape}."
+                f"With kernel='precomputed', X must be a dense square of numbers without gaps; got shape {shape}."
             )
         return matrix if table.kept is None else Blocks.of_numbers(matrix.numbers.compress(table.kept, axis=1))
 

@@ -44,8 +44,8 @@ class PCA(Transformer):
         "auto" takes GS-PCA if there are gaps, and otherwise the cheapest of the first three. "arpack" means
         "randomized", which is a Lanczos method too.
     tol : float, optional
-        Where iteration stops: the movement of a loading for NIPALS and GS-PCA (1e-9), and the relative residual for
-        the randomised solver (1e-5, or 1e-3 for float32).
+        Where iteration stops: the movement of a loading for NIPALS and GS-PCA (1e-9, relaxed after 1,000 steps), and
+        the relative residual for the randomised solver (1e-5, or 1e-3 for float32).
     max_iter : int, optional
         The most steps for one component, or the most rounds of the randomised solver. By default 10,000.
     iterated_power : int or "auto", default "auto"

@@ -11,7 +11,7 @@ from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.memory import CACHE_LINE, round_up
 from granum.runtime.partitions import map_partitions
 
-_CHEAP = 80  # multiplications: a value that costs fewer is computed sooner than it is fetched from memory
+_CHEAP = 112  # multiplications: a value that costs fewer is computed sooner than it is fetched from memory
 _CELLS = 1 << 20  # in a partition
 _STRIP = 2048  # sums that stay in the first-level cache
 _ONE_TARGET = np.zeros((1, 1), np.int64)

@@ -9,7 +9,7 @@ _COLDEST, _HOTTEST = 1e-3, 1e3  # decision values are on the scale of the margin
 
 
 def class_scores(decisions: Array, n_classes: int) -> Array:
-    """Each class's wins, plus less than a third for its total margin, which settles ties whatever the classes' names."""
+    """Each class's wins, plus less than a third for its total margin, which settles ties whatever their names."""
     scores, margins = np.zeros((len(decisions), n_classes)), np.empty(n_classes)
     _vote(decisions, margins, scores)
     return scores

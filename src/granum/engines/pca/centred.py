@@ -137,7 +137,9 @@ def product(left: Array, right: Array) -> Array:
     def fill(start: int, stop: int) -> None:
         result[start:stop] = left[start:stop] @ right
 
-    map_partitions(fill, n_rows, max(128, 32 * _CELLS // max(1, depth * max(16, right.shape[1]))))
+    most = max(128, 64 * _CELLS // max(1, depth * max(16, right.shape[1])))
+    n_parts = 1 << (max(n_rows - 1, 0) // most).bit_length()  # a power of two, which cores share evenly
+    map_partitions(fill, n_rows, max(1, -(-n_rows // n_parts)))
     return result
 
 

@@ -7,10 +7,12 @@ from scipy import linalg
 
 from granum.engines.pca.centred import product
 from granum.runtime.kernel import Array
+from granum.runtime.memory import round_up
 from granum.runtime.threads import checkpoint
 
 _EPS = float(np.finfo(np.float64).eps)
 _GRADED = 1e-7  # an eigenvalue below this share of the largest has lost half its digits
+_MOST_DEGREE, _MOST_GROWTH = 8, 18.0  # of one filter: past e**18, the lesser vectors drown in the first one
 _BLOCKS_KEPT, _MOST_BLOCKS = 2, 5
 
 
@@ -39,6 +41,49 @@ def _square_root(matrix: Array) -> Array:
     return triangle[:, np.argsort(order)]
 
 
+def by_filtering(matrix: Array, count: int, tol: float, random: np.random.Generator) -> tuple[Array, Array] | None:
+    """By subspace iteration with Chebyshev filters; None if `of_matrix` would be the sooner."""
+    block = round_up(count + max(16, count // 2), 8)
+    vectors = product(matrix, random.standard_normal((len(matrix), block)))
+    budget = 2 * len(matrix) // block  # products with the matrix
+    while budget > 0 and (lengths := _lengths(vectors)).all():
+        checkpoint()
+        basis = _orthonormal(vectors / lengths)
+        images = product(matrix, basis)
+        values, mixes = np.linalg.eigh(product(basis.T, images))
+        values, mixes = values[::-1], mixes[:, ::-1].copy()
+        vectors, images = product(basis, mixes), product(images, mixes)
+        if not values[-1] > 1e-12 * values[0]:
+            break
+        excess = _lengths(images - vectors * values)[:count] / (tol * values[:count])
+        if (excess <= 1).all():
+            return values[:count], vectors[:, :count]
+        done = int(np.argmax(excess > 1))
+        growths = np.arccosh(2 * values[done:count] / values[-1] - 1) + 1e-3  # their logarithms, for each degree
+        needed = np.max(np.log(np.maximum(excess[done:], 1)) / growths) + 2
+        degree = int(np.clip(min(needed, _MOST_GROWTH / growths[0]), 1, _MOST_DEGREE))
+        vectors[:, done:] = _filtered(matrix, values, vectors, images, done, degree)
+        budget -= degree
+    return None
+
+
+def _filtered(matrix: Array, values: Array, vectors: Array, images: Array, done: int, degree: int) -> Array:
+    """The vectors after the first `done`, times the polynomial that stays smallest from 0 to the last value."""
+    known, half = vectors[:, :done].copy(), values[-1] / 2
+    before, now = vectors[:, done:], images[:, done:] / half - vectors[:, done:]
+    for _ in range(degree - 1):
+        after = product(matrix, now)
+        after -= known @ (values[:done, None] * (known.T @ now))
+        after *= 2 / half
+        after -= 2 * now + before
+        before, now = now, after
+    return now
+
+
+def _lengths(columns: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns))
+
+
 def of_operator(
     apply: Callable[[Array], Array], start: Array, count: int, tol: float, most_rounds: int
 ) -> tuple[Array, Array, bool]:
@@ -56,7 +101,7 @@ def of_operator(
         values, mixes = np.maximum(values[::-1], 0), mixes[:, ::-1]
         vectors = product(basis, mixes[:, :block])
         residuals = product(images, mixes[:, :block]) - vectors * values[:block]
-        norms = np.sqrt(np.einsum("ij,ij->j", residuals, residuals))
+        norms = _lengths(residuals)
         moving = norms > tol * np.maximum(values[:block], tol * values[0])
         if not (moving[:count].any() and remaining):
             break

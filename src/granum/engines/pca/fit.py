@@ -73,16 +73,10 @@ def from_moments(moments: Moments, n_dense: int, n_scaled: int, single: bool, se
 
 def _leading(products: Array, single: bool, settings: Settings) -> tuple[Array, Array]:
     """A few eigenvectors of a large matrix come sooner by iteration, unless their values lie close together."""
-    size, block = len(products), settings.count + 10
-    if size > max(_SMALL_SIDE, 10 * block):
-        start = products[:, np.argsort(-products.diagonal(), kind="stable")[: 2 * block : 2]]
-        start = start + generator(0).standard_normal(start.shape) * start.max() * 1e-2
-        tol = 1e-6 if single else 1e-10
-        values, vectors, converged = eigen.of_operator(
-            lambda columns: product(products, columns), start, settings.count, tol, 2 * size // block
-        )
-        if converged and values[-1] > 1e-6 * values[0]:
-            return values, vectors
+    if len(products) > max(_SMALL_SIDE, 12 * (settings.count + 10)):
+        found = eigen.by_filtering(products, settings.count, 1e-5 if single else 1e-10, generator(0))
+        if found is not None and found[0][-1] > 1e-6 * found[0][0]:
+            return found
     return eigen.of_matrix(products, settings.count)
 
 
@@ -152,7 +146,7 @@ def _randomized(rows: Centred, total: float, single: bool, settings: Settings) -
 
 def _one_by_one(rows: Centred, total: float, orthogonal: bool, settings: Settings) -> Spectrum:
     found: list[nipals.Component] = []
-    random, tol = generator(settings.seed), settings.tol or 1e-9
+    random, tol = generator(settings.seed), settings.tol
     with Progress("Finding components", settings.count if settings.share is None else None) as progress:
         for component in nipals.components(rows, total, orthogonal, tol, settings.max_iter, random):
             found.append(component)

@@ -8,14 +8,11 @@ import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.engines.pca.nipals import NO_EVIDENCE
-from granum.engines.tiles.panels import PANEL_BYTES, pack
-from granum.engines.tiles.product import ROWS, multiply
+from granum.engines.pca.projection import BLOCK_ROWS, Projection
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.partitions import map_partitions
-from granum.runtime.vector import lanes_in, splat, store
 
-_BLOCK_ROWS = 8 * ROWS
 _WORK = 1 << 25  # multiplications in a partition
 
 
@@ -54,45 +51,45 @@ class Components:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}  # panels suit only this processor
 
     @cached_property
-    def _operands(self) -> dict[np.dtype, tuple[Array, Array, Array, Array]]:
+    def _projections(self) -> dict[np.dtype, Projection]:
         return {}
 
-    def _operands_in(self, dtype: np.dtype) -> tuple[Array, Array, Array, Array]:
-        """The centre in two parts, the factors and the axes' panels."""
-        if dtype not in self._operands:
-            n_dense = len(self.anchor)
-            high = (self.anchor + self.mean[:n_dense]).astype(dtype)
-            low = ((self.anchor - high) + self.mean[:n_dense]).astype(dtype)
-            self._operands[dtype] = high, low, self.factor.astype(dtype), pack(self.axes[:, :n_dense].copy(), dtype)
-        return self._operands[dtype]
+    def _projection_in(self, dtype: np.dtype) -> Projection:
+        if dtype not in self._projections:
+            dense = slice(len(self.anchor))
+            with np.errstate(invalid="ignore", over="ignore"):
+                made = Projection(self.anchor, self.mean[dense], self.factor, self.axes[:, dense], dtype)
+            self._projections[dtype] = made
+        return self._projections[dtype]
 
     @cached_property
     def _tails(self) -> Array:
         """The sparse columns' loadings, (columns, components)."""
         return self.axes[:, len(self.anchor) :].T.copy()
 
+    @cached_property
+    def _tail_mean(self) -> Array:
+        return np.einsum("j,jk", self.mean[len(self.anchor) :], self._tails)
+
     def score(self, matrix: Blocks) -> Array:
         """(rows, components). A row with a gap is scored on its other cells; one with an infinity is not finite."""
         numbers, count = frozen(matrix.numbers), len(self.axes)
         dtype = np.dtype(np.float32 if self.single and is_single(matrix) else np.float64)
-        high, low, factor, panels = self._operands_in(dtype)
-        scores = np.empty((len(numbers), count), dtype)
-        tail_mean = self.mean[len(high) :] @ self._tails
+        projection, scores = self._projection_in(dtype), np.empty((len(numbers), count), dtype)
 
         def fill(start: int, stop: int) -> None:
             out = scores[start:stop]
-            block, tile = np.empty((_BLOCK_ROWS, len(high)), dtype), np.empty((ROWS, panels.shape[2]), dtype)
-            finite = _project(numbers, start, high, low, factor, panels, block, tile, out)
-            tails = None if matrix.sparse is None else matrix.sparse[start:stop] @ self._tails - tail_mean
+            finite = projection.fill(numbers, start, out)
+            tails = None if matrix.sparse is None else matrix.sparse[start:stop] @ self._tails - self._tail_mean
             if tails is not None:
                 out += tails
             if not (finite and self.orthogonal):
                 rows = np.flatnonzero(~np.isfinite(out[:, 0]) | (not self.orthogonal))
                 out[rows] = self._in_turn(numbers[start + rows], None if tails is None else tails[rows])
 
-        row_work = len(high) + (0 if matrix.sparse is None else 16 * matrix.sparse.nnz // max(1, len(numbers)))
+        row_work = len(self.anchor) + (0 if matrix.sparse is None else 16 * matrix.sparse.nnz // max(1, len(numbers)))
         with np.errstate(invalid="ignore", over="ignore"):
-            map_partitions(fill, len(numbers), max(_BLOCK_ROWS, _WORK // ((row_work + 8) * max(count, 64))))
+            map_partitions(fill, len(numbers), max(BLOCK_ROWS, _WORK // ((row_work + 8) * max(count, 64))))
         return scores
 
     def _in_turn(self, numbers: Array, tails: Array | None) -> Array:
@@ -111,40 +108,6 @@ class Components:
 def is_single(matrix: Blocks) -> bool:
     dtypes = [matrix.numbers.dtype] * (matrix.widths[0] > 0) + ([] if matrix.sparse is None else [matrix.sparse.dtype])
     return all(dtype == np.float32 for dtype in dtypes)
-
-
-@kernel
-def _project(
-    numbers: Array,
-    start: int,
-    high: Array,
-    low: Array,
-    factor: Array,
-    panels: Array,
-    block: Array,
-    tile: Array,
-    out: Array,
-) -> bool:
-    """Score the rows from `start` into `out`, and say whether all are finite."""
-    lanes, zeros, finite = panels.shape[2], splat(out.dtype.type(0), lanes_in(panels, PANEL_BYTES)), True
-    for first in range(0, len(out), _BLOCK_ROWS):
-        rows = block[: len(out) - first]
-        for i in range(len(rows)):
-            source, target = numbers[start + first + i], rows[i]
-            for j in range(len(target)):
-                target[j] = ((source[j] - high[j]) - low[j]) * factor[j]
-        for p in range(len(panels)):
-            for top in range(0, len(rows), ROWS):
-                at = 0
-                for sums in multiply(zeros, rows, top, panels, p):
-                    store(tile, at, sums)
-                    at += lanes
-                for r in range(min(ROWS, len(rows) - top)):
-                    target = out[first + top + r, p * lanes : (p + 1) * lanes]
-                    for k in range(len(target)):
-                        target[k] = tile[r, k]
-                    finite &= abs(target[0]) < np.inf
-    return finite
 
 
 @kernel(reorder=True)

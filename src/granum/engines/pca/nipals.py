@@ -21,7 +21,8 @@ _CELLS = 1 << 19  # in a partition
 _STRIP = 512  # rows whose sums stay in the first-level cache
 _TRIAL_STEPS = 100  # after these, scores that run away have shown it
 _INFLATED = 1.5  # the scores' variance over their variance weighted by evidence, beyond which they have run away
-_LEAPING_STEPS = 600  # after these, extrapolation is not helping and plain steps go on alone
+_LEAPING_STEPS = 1000  # after these, extrapolation is not helping and plain steps go on alone
+_TIGHTEST, _LOOSEST, _STEPS_FOR_A_DIGIT = 1e-9, 1e-3, 200
 
 
 class Component(NamedTuple):
@@ -34,7 +35,7 @@ class Component(NamedTuple):
 
 
 def components(
-    rows: Centred, total: float, orthogonal: bool, tol: float, max_iter: int, random: np.random.Generator
+    rows: Centred, total: float, orthogonal: bool, tol: float | None, max_iter: int, random: np.random.Generator
 ) -> Iterator[Component]:
     """Until nothing is left of the sum of squares, `total`. With `orthogonal` it is GS-PCA."""
     residual = _Residual(rows, orthogonal, _NEGLIGIBLE * total)
@@ -56,7 +57,18 @@ def _unit(vector: Array) -> Array:
     return vector / norm if norm else vector
 
 
-def _fixed_point(improve: Callable[[Array], Array], axis: Array, tol: float, max_iter: int) -> tuple[Array, int, bool]:
+def _usual_tolerance(n_iter: int) -> float:
+    """An axis that still moves after the leaps is turning among components of all but equal variance.
+
+    With gaps it may do so for ever, and where it stops hardly matters. So the tolerance then gives way.
+    """
+    digits = min(max(n_iter - _LEAPING_STEPS, 0) / _STEPS_FOR_A_DIGIT, 9)
+    return min(_TIGHTEST * 10**digits, _LOOSEST)
+
+
+def _fixed_point(
+    improve: Callable[[Array], Array], axis: Array, tol: float | None, max_iter: int
+) -> tuple[Array, int, bool]:
     """Repeat `improve` until it moves the axis by at most `tol`.
 
     Every second step is followed by a leap along the two (SQUAREM: Varadhan & Roland, 2008). A leap enlarges whatever
@@ -67,7 +79,7 @@ def _fixed_point(improve: Callable[[Array], Array], axis: Array, tol: float, max
         checkpoint()
         axis = improve(trail[-1])
         axis *= np.copysign(1, axis @ trail[-1])
-        if not axis.any() or np.linalg.norm(axis - trail[-1]) <= tol:
+        if not axis.any() or np.linalg.norm(axis - trail[-1]) <= (tol or _usual_tolerance(n_iter)):
             return axis, n_iter, True
         trail.append(axis)
         if len(trail) == 4:  # the first step after a leap only steadies it
