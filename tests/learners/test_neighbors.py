@@ -209,6 +209,11 @@ def test_sparse_rows_equal_a_brute_force(kind, p):
         assert_within(model.radius_neighbors(sparse.csr_array(queries), 3), distances, 3)
 
 
+def test_sparse_rows_whose_squares_overflow_still_find_themselves():
+    X = sparse.csr_array(np.c_[np.arange(70) % 2 * 1e200, np.arange(70)])
+    np.testing.assert_array_equal(gr.NearestNeighbors(1).fit(X).kneighbors(X)[1][:, 0], np.arange(70))
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array])
 def test_cosine_ignores_length_and_puts_a_row_of_zeros_at_one(wrap):
     X = sparse_rows(200, whole=False)

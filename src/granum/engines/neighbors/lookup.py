@@ -14,9 +14,10 @@ from granum.runtime.kernel import Array, inline, kernel, subroutine
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint
-from granum.runtime.vector import bits, lane_numbers, least, load, minimum, select, splat, store
+from granum.runtime.vector import bits, fma, lane_numbers, least, load, minimum, select, splat, store
 
 _CYCLES_A_CALL = 1 << 26
+_COMMON = 6  # a column that one in this many rows has is quicker to read whole
 
 
 class _Postings(NamedTuple):
@@ -26,6 +27,8 @@ class _Postings(NamedTuple):
     rows: Array  # uint32
     values: Array
     masses: Array  # (rows filled up to LANES,): a little less than each row's sum of terms
+    common: Array  # (common columns, rows filled up to LANES): these once more, with their zeros
+    places: Array  # (columns,) int32: where each is in `common`, or -1
 
 
 class Lookup:
@@ -38,7 +41,12 @@ class Lookup:
         csc = sparse.csr_array((rows.values, rows.columns, rows.starts), (n_rows, rows.n_sparse)).tocsc()
         masses = aligned_zeros(len(self._panels) * LANES, np.float64)
         _weigh_rows(rows, metric.halves, masses)
-        self._postings = _Postings(csc.indptr.astype(np.int64), csc.indices.astype(np.uint32), csc.data, masses)
+        starts, holders = csc.indptr.astype(np.int64), csc.indices.astype(np.uint32)
+        chosen = np.flatnonzero(np.diff(starts) * _COMMON > (len(masses) if metric.halves == 4 else np.inf))
+        common, places = aligned_zeros((len(chosen), len(masses)), np.float64), np.full(rows.n_sparse, -1, np.int32)
+        places[chosen] = np.arange(len(chosen))
+        self._postings = _Postings(starts, holders, csc.data, masses, common, places)
+        _spread_out(self._postings, chosen)
 
     def search(self, queries: Rows, found: Found) -> None:
         bounds, cost = aligned_zeros(len(self._postings.masses), np.float64), self.cost * (1 + found.k // 16) + 1
@@ -61,6 +69,13 @@ def _weigh_rows(rows: Rows, halves: int, masses: Array) -> None:
         masses[i] = _mass(rows, i, halves)
 
 
+@kernel
+def _spread_out(postings: _Postings, chosen: Array) -> None:
+    for place, column in enumerate(chosen):
+        for at in range(postings.starts[column], postings.starts[column + 1]):
+            postings.common[place, postings.rows[at]] = postings.values[at]
+
+
 @subroutine
 def _sparse_sums(queries: Rows, q: int, postings: _Postings, halves: int, sums: Array) -> None:
     """Lower bounds on the sparse columns' sums of terms, from the columns that the query shares with each row."""
@@ -71,7 +86,11 @@ def _sparse_sums(queries: Rows, q: int, postings: _Postings, halves: int, sums: 
         column, value = queries.columns[entry], queries.values[entry]
         start, stop = postings.starts[column], postings.starts[column + 1]
         rows, values = postings.rows[start:stop], postings.values[start:stop]
-        if halves == 4:
+        if postings.places[column] >= 0:
+            whole = postings.common[postings.places[column]]
+            for first in range(0, len(sums), LANES):
+                store(sums, first, fma(load(whole, first, LANES), -2 * value, load(sums, first, LANES)))
+        elif halves == 4:
             for at in range(len(rows)):
                 sums[rows[at]] -= 2 * value * values[at]
         else:
@@ -86,7 +105,8 @@ def _add_dense_sums(query: Array, n_rows: int, panels: Array, metric: Metric, k:
     lowest = splat(np.inf, LANES)
     for p in range(len(panels)):
         words = load(bounds, p * LANES, LANES)
-        sums = least_sums(query, panels, p, select(words > 0, words, 0), metric)  # an overflow may have left NaN
+        words = select((words > 0) & (words < np.inf), words, 0)  # an overflow bounds nothing
+        sums = least_sums(query, panels, p, words, metric)
         store(bounds, p * LANES, sums)
         lowest = minimum(select(lane_numbers(LANES) < n_rows - p * LANES, sums, np.inf), lowest)
     for _ in range(min(k, LANES) - 1):

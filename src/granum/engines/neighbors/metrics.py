@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.tiles.rows import Rows, add_neighbours, eight
-from granum.runtime.kernel import Array, inline, subroutine
+from granum.runtime.kernel import Array, inline, subroutine, unsigned
 from granum.runtime.vector import (
     Vector,
     absolute,
@@ -125,6 +125,10 @@ def _add_power(total: float, difference: float, power: float, unit: float) -> fl
 def _sparse_sum(total: float, queries: Rows, q: int, rows: Rows, i: int, power: float, unit: float) -> float:
     """Add the sparse columns, by merging the two rows."""
     a, a_stop, b, b_stop = queries.starts[q], queries.starts[q + 1], rows.starts[i], rows.starts[i + 1]
+    while power == 2 and a < a_stop and b < b_stop:  # the usual case, with no branch to mispredict
+        left, right = queries.columns[unsigned(a)], rows.columns[unsigned(b)]
+        difference = queries.values[unsigned(a)] * (left <= right) - rows.values[unsigned(b)] * (right <= left)
+        total, a, b = total + difference * difference, a + (left <= right), b + (right <= left)
     while a < a_stop or b < b_stop:
         left = queries.columns[a] if a < a_stop else rows.n_sparse
         right = rows.columns[b] if b < b_stop else rows.n_sparse
