@@ -7,15 +7,20 @@ import numpy as np
 from sklearn.base import clone
 
 from granum.runtime.kernel import Array
+from granum.sampling.folds import Folds
 from granum.table.encoded import EncodedTable
 
 FitAndPredict = Callable[[Array, Array], Array]  # from training rows and test rows to a prediction for each test row
 
 
-def out_of_fold(fit_and_predict: FitAndPredict, folds: Array, n_folds: int) -> tuple[Array, Array]:
-    """The rows of the first `n_folds` folds, in order, and for each the prediction made without its fold."""
-    tests = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
-    predictions = [fit_and_predict(np.flatnonzero(folds != fold), test) for fold, test in enumerate(tests)]
+def out_of_fold(fit_and_predict: FitAndPredict, folds: Folds | Array, n_folds: int) -> tuple[Array, Array]:
+    """The rows of the first `n_folds` folds, in order, and for each the prediction made without its fold.
+
+    `folds` may be just each row's fold.
+    """
+    chosen = folds if isinstance(folds, Folds) else Folds(folds, n_folds)
+    tests = [chosen.test(fold) for fold in range(n_folds)]
+    predictions = [fit_and_predict(chosen.train(fold), test) for fold, test in enumerate(tests)]
     rows = np.concatenate(tests)
     order = np.argsort(rows, kind="stable")
     return rows[order], np.concatenate(predictions)[order]

@@ -70,3 +70,28 @@ def deal(strata: Array, n_folds: int, random: np.random.Generator) -> Array:
     folds = np.full(len(strata), UNTESTED, np.int32)
     folds[rows] = np.arange(len(rows), dtype=np.int32) % n_folds
     return folds
+
+
+def hold_out_evenly(strata: Array, substrata: Array, counts: Array, random: np.random.Generator) -> Array:
+    """Like `hold_out`, with `counts` training in each stratum, and each sub-stratum within a row of its share."""
+    rows = _shuffled_by_stratum(nested(strata, substrata), random)
+    sizes = np.bincount(strata[rows], minlength=len(counts))
+    size, n_tested, start, phase = (
+        each[strata[rows]] for each in (sizes, sizes - counts, np.cumsum(sizes) - sizes, random.integers(sizes.clip(1)))
+    )
+    is_test = np.zeros(len(strata), bool)
+    is_test[rows] = ((np.arange(len(rows)) - start) * n_tested + phase) % size < n_tested
+    return is_test
+
+
+def nested(strata: Array, substrata: Array) -> Array:
+    """A stratum for each pair. Those of one stratum are neighbours, so `deal` keeps both levels in proportion."""
+    pairs = np.unique(strata.astype(np.int64) * (substrata.max() + 1) + substrata, return_inverse=True)[1]
+    return np.where(strata == UNTESTED, UNTESTED, pairs)
+
+
+def cut_runs(sizes: Array, shares: Array) -> Array:
+    """Where each part but the first starts, in a row of items of these sizes. Each part gets an item or more."""
+    nearest = np.searchsorted(np.cumsum(sizes) - sizes / 2, np.cumsum(shares[:-1]) * sizes.sum() + 1e-6)
+    steps = np.arange(1, len(shares))
+    return np.clip(np.maximum.accumulate(nearest - steps), 0, len(sizes) - len(shares)) + steps

@@ -1,5 +1,6 @@
 """Whether a target holds classes or numbers."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -55,7 +56,10 @@ def _as_feature(labels: Levels) -> Column:
 
 
 def name_of(column: object) -> str | None:
-    name = getattr(column, "name", None)
+    """The name of a series, or of a table's only column."""
+    names = column.keys() if isinstance(column, Mapping) else getattr(column, "column_names", None)
+    names = list(getattr(column, "columns", ()) if names is None else names)
+    name = names[0] if len(names) == 1 else None if names else getattr(column, "name", None)
     return name if isinstance(name, str) and name else None
 
 
