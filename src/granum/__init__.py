@@ -7,6 +7,9 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.auto.labelling import machine_label as machine_label
     from granum.auto.model import AutoModel as AutoModel
     from granum.auto.model import fit as fit
+    from granum.evaluation.scores import Scores as Scores
+    from granum.evaluation.validation import cross_validate as cross_validate
+    from granum.evaluation.validation import evaluate as evaluate
     from granum.learners.boosting import GradientBoostingClassifier as GradientBoostingClassifier
     from granum.learners.boosting import GradientBoostingRegressor as GradientBoostingRegressor
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
@@ -77,12 +80,15 @@ _HOMES = {
     "SVC": "learners.svm",
     "SVR": "learners.svm",
     "Schema": "table.schema",
+    "Scores": "evaluation.scores",
     "SelfTrainingClassifier": "meta.self_training",
     "SemiRandomKFold": "sampling.splits",
     "TransductiveSVC": "learners.transductive",
     "VotingClassifier": "meta.voting",
     "VotingRegressor": "meta.voting",
     "config": "runtime.settings",
+    "cross_validate": "evaluation.validation",
+    "evaluate": "evaluation.validation",
     "fit": "auto.model",
     "load": "store.model_file",
     "machine_label": "auto.labelling",

@@ -82,6 +82,7 @@ class AutoModel(Supervised):
 
     _rules: ClassVar[dict[str, Rule]] = {"task": OneOf("classification", "regression", None)}
     _max_words = RandomForestClassifier._max_words
+    _takes_unlabelled = True
 
     task_: Task
     target_: str | None

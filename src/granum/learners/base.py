@@ -46,6 +46,7 @@ class Learner(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}  # added to those of the base classes
     _max_words: ClassVar[int] = MAX_WORDS  # features for each text column
     _takes_sparse: ClassVar[bool] = True  # whether X may be a sparse matrix
+    _takes_unlabelled: ClassVar[bool] = False  # whether `y` may be blank in some rows
     _takes_zero_weights: ClassVar[bool] = False  # whether `_fit_encoded` may leave rows without weight in the table
 
     schema_: Schema

@@ -25,6 +25,7 @@ class SemiSupervised(Classifier):
     """
 
     _rules: ClassVar[dict[str, Rule]] = {"unlabeled": Instance((str, Real), "a label") | OneOf("auto", None)}
+    _takes_unlabelled = True
 
     unlabeled: str | float | None
 

@@ -30,11 +30,12 @@ def even_out(holdings: Any, parts: Array, shares: Array, random: np.random.Gener
     by_thing, totals, parts = by_unit.tocsc(), by_unit.sum(axis=0), parts.astype(np.int64)
     membership = sparse.csr_array((np.ones(len(parts)), (parts, np.arange(len(parts)))), (len(shares), len(parts)))
     excess = np.ascontiguousarray((membership @ by_unit).toarray() - np.outer(shares, totals))
-    links = [array.astype(np.int64) for array in (by_unit.indptr, by_unit.indices, by_thing.indptr, by_thing.indices)]
+    arguments: Any = [each.astype(np.int64) for rows in (by_unit, by_thing) for each in (rows.indptr, rows.indices)]
+    arguments += [by_unit.data, 1 / totals, parts, np.bincount(parts, minlength=len(shares)), excess]
     n_tries = min(_LEAST_TRIES + _TRIES_FOR_A_COUNT * excess.size, _MOST_STEPS * len(parts) // by_unit.nnz)
-    sizes, state = np.bincount(parts, minlength=len(shares)), stream(int(random.integers(2**63)))
+    arguments += [stream(int(random.integers(2**63))), n_tries, resize]
     for _ in range(_MOST_ROUNDS):
-        if not _exchange(*links, by_unit.data, 1 / totals, parts, sizes, excess, state, n_tries, resize):
+        if not _exchange(*arguments):
             break
     return parts
 

@@ -5,7 +5,8 @@ each group first gives the variance when a group's rows are not independent. The
 shape, and allows for a kind of row that is too rare to have been seen, as the normal interval does not.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -67,6 +68,18 @@ def estimate(
     if trained_share is not None:
         low, high = _allow_for_learning(measure, low, high, trained_share)
     return Estimate(measure.value, *sorted(map(measure.score_at, (low, high))))
+
+
+def pooled(measures: Sequence[Measure], weights: Array) -> Measure:
+    """The weighted mean of one score on several sets of rows, which follow one another."""
+    parts = list(zip(measures, weights / weights.sum(), strict=True))
+    return replace(
+        measures[0],
+        size=sum(measure.size * share for measure, share in parts),
+        influence=np.concatenate([measure.influence * share for measure, share in parts]),
+        weights=np.concatenate([measure.weights * share for measure, share in parts]),
+        steps=np.array([sum(measure.steps.sum() * share**2 for measure, share in parts)]),
+    )
 
 
 def effective_count(weights: Array) -> float:

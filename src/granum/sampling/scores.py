@@ -63,7 +63,8 @@ def macro_f1(truth: Any, predicted: Any, weights: Array | None) -> Measure:
 
 def ratio(hits: Array, chances: Array, weights: Array | None) -> Measure:
     """The sum of hits over the sum of chances, of which there must be some."""
-    return mean_of_ratios(*(sparse.csr_array(each[:, None], dtype=np.float64) for each in (hits, chances)), weights)
+    hits, chances = (sparse.csr_array(each[:, None], dtype=np.float64) for each in (hits, chances))
+    return mean_of_ratios(hits, chances, weights)
 
 
 def log_loss(codes: Array, probabilities: Array, weights: Array | None) -> Measure:

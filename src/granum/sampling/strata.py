@@ -32,6 +32,7 @@ class Wishes:
     groups: Any = None
     time: Any = None
     subclasses: Any = None
+    counted: Array | None = None  # if given, the other rows are like those without a label
 
     def check(self, has_target: bool) -> None:
         by = self.by
@@ -60,6 +61,7 @@ class Wishes:
         labelled = np.ones(n_rows, bool) if truth is None else has_label(truth)
         if len(labelled) != n_rows:
             raise GranumError(f"The table has {n_rows:,} rows but the target has {len(labelled):,}.")
+        labelled = labelled if self.counted is None else labelled & self.counted
         design = Design(
             np.where(labelled, 0, UNTESTED).astype(np.int32),
             None if self.subclasses is None else sorted_codes(column_of(table, self.subclasses, "subclasses"))[0] + 1,
@@ -73,7 +75,7 @@ class Wishes:
         if is_several or self.groups is not None or self.subclasses is not None or self.by == "subclass":
             least_size = max(least_size, int(labelled.sum()) // _COARSE_QUANTILES)
         if not isinstance(truth, LabelSets | Source) and self.by != "labels":
-            return replace(design, strata=strata_of(truth, name, self.by, least_size))
+            return replace(design, strata=np.where(labelled, strata_of(truth, name, self.by, least_size), UNTESTED))
         if self.by in ("class", "quantile", "subclass") or self.subclasses is not None:
             by = "subclass" if self.subclasses is not None else self.by
             raise GranumError(f"by={by!r} needs one target column. For several, pass by='labels'.")

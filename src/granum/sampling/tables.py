@@ -89,7 +89,10 @@ def select_columns(table: Any, positions: Sequence[int]) -> Any:
 def without_columns(table: Any, positions: Collection[int]) -> Any:
     if not positions:
         return table
-    return select_columns(table, [j for j in range(open_table(table).n_columns) if j not in positions])
+    others = select_columns(table, [j for j in range(open_table(table).n_columns) if j not in positions])
+    if isinstance(others, Mapping) and not isinstance(table, Mapping):
+        return [{name: cell for name, cell in row.items() if name in others} for row in table]
+    return others
 
 
 def without_column(table: Any, position: int) -> Any:

@@ -60,7 +60,9 @@ def from_lists(cells: Sequence[Any]) -> LabelSets:
         raise GranumError(f"y mixes lists of labels with cells such as {stray[0]!r:.50}. Make each a list, or None.")
     lists = [cell for cell in cells if isinstance(cell, NESTED)]
     codes, distinct = factorize(list(chain.from_iterable(lists)))
-    spelled = np.array(["" if _is_blank(label) else name for label, name in zip(distinct, spell(distinct), strict=True)])
+    spelled = np.array(
+        ["" if _is_blank(label) else name for label, name in zip(distinct, spell(distinct), strict=True)]
+    )
     names, places = np.unique(spelled, return_inverse=True)
     rows = np.repeat(np.flatnonzero(labelled), np.fromiter(map(len, lists), np.intp, len(lists)))
     members = sparse.csr_array((np.ones(len(rows)), (rows, places[codes])), (len(cells), len(names)))

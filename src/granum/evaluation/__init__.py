@@ -1,0 +1,1 @@
+"""Scoring models, and finding out how far their scores can be trusted."""
