@@ -172,6 +172,15 @@ def test_sparse_input_equals_dense(solver):
     np.testing.assert_allclose(model.transform(sparse.csc_array(X)), peer.transform(X), atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(900, 650), (650, 900)])
+@pytest.mark.parametrize("count", [3, 40])
+def test_many_sparse_rows_and_columns(shape, count):
+    X = sparse.random_array(shape, density=0.02, rng=0, format="csr") @ sparse.diags_array(0.99 ** np.arange(shape[1]))
+    model, peer = gr.PCA(count, svd_solver="randomized").fit(X), Peer(count, svd_solver="arpack").fit(X)
+    assert_same_model(model, peer, 1e-4)
+    np.testing.assert_allclose(model.transform(X), (X.toarray() - model.mean_) @ model.components_.T, atol=1e-12)
+
+
 def test_sparse_input_too_large_to_be_dense():
     n = 200_000
     X = sparse.csr_array((np.r_[50.0, 30, np.full(n - 2, 0.1)], (np.arange(n), np.arange(n))))

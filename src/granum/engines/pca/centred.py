@@ -10,9 +10,9 @@ from scipy import sparse
 from granum.engines.blocks import Blocks
 from granum.engines.moments.products import centred_products
 from granum.engines.moments.scatter import Moments, moments_of
+from granum.engines.pca.sparse_product import shifted_product
 from granum.runtime.kernel import Array
-from granum.runtime.partitions import map_partitions, partitions
-from granum.runtime.threads import parallel_map
+from granum.runtime.partitions import map_partitions
 
 _CELLS = 1 << 19  # in a partition
 
@@ -86,22 +86,22 @@ class Centred:
 
     def transposed_times(self, rows: Array) -> Array:
         """The transpose of this matrix times (its rows, k)."""
-        result = product(self.dense.T, rows)
-        return result if self.sparse is None else np.concatenate([result, self.sparse_transposed_times(rows)])
+        if self.sparse is None:
+            return product(self.dense.T, rows)
+        n_dense, result = self.dense.shape[1], np.empty((self.shape[1], rows.shape[1]))
+        result[:n_dense] = product(self.dense.T, rows)
+        self.sparse_transposed_times(rows, result[n_dense:])
+        return result
 
     def sparse_times(self, columns: Array) -> Array:
-        return _sparse_product(self._row_parts, columns, self.roots, self.sparse_mean @ columns)
+        return shifted_product(self.sparse, columns, self.roots, self.sparse_mean @ columns)
 
-    def sparse_transposed_times(self, rows: Array) -> Array:
-        return _sparse_product(self._column_parts, rows, self.sparse_mean, self.roots @ rows)
-
-    @cached_property
-    def _row_parts(self) -> list[tuple[slice, Any]]:
-        return _cut(self.sparse)
+    def sparse_transposed_times(self, rows: Array, out: Array | None = None) -> Array:
+        return shifted_product(self._transposed, rows, self.sparse_mean, self.roots @ rows, out)
 
     @cached_property
-    def _column_parts(self) -> list[tuple[slice, Any]]:
-        return _cut(self.sparse.T.tocsr())
+    def _transposed(self) -> Any:
+        return self.sparse.T.tocsr()
 
     def column_products(self) -> Array:
         """A'A."""
@@ -109,7 +109,7 @@ class Centred:
         if self.sparse is None:
             return dense
         across = self.sparse_transposed_times(self.dense.astype(np.float64, copy=False))
-        within = np.vstack(parallel_map(lambda part: (part[1] @ self.sparse).toarray(), self._column_parts))
+        within = _dense_product(self._transposed, self.sparse)
         within -= np.outer(self.sparse_mean * (self.roots @ self.roots), self.sparse_mean)
         return np.block([[dense, across.T], [across, within]])
 
@@ -117,8 +117,7 @@ class Centred:
         """AA'."""
         products = _self_products(self.dense.T)
         if self.sparse is not None:
-            transposed = self.sparse.T.tocsr()
-            products += np.vstack(parallel_map(lambda part: (part[1] @ transposed).toarray(), self._row_parts))
+            products += _dense_product(self.sparse, self._transposed)
             shift = self.sparse @ self.sparse_mean - self.roots * (self.sparse_mean @ self.sparse_mean / 2)
             products -= np.outer(shift, self.roots)
             products -= np.outer(self.roots, shift)
@@ -148,20 +147,8 @@ def _self_products(numbers: Array) -> Array:
     return centred_products(numbers, np.zeros(width), None)[1] if numbers.size else np.zeros((width, width))
 
 
-def _cut(rows: Any) -> list[tuple[slice, Any]]:
-    count = -(-(rows.nnz + rows.shape[0]) // (_CELLS // 16))
-    spans = partitions(rows.shape[0], -(-rows.shape[0] // min(count, 64)))
-    return [(slice(*span), rows[slice(*span)]) for span in spans]
-
-
-def _sparse_product(parts: list[tuple[slice, Any]], right: Array, left_shift: Array, right_shift: Array) -> Array:
-    """The parts, stacked, times `right`, less the outer product of the two shifts."""
-    result, right = np.empty((len(left_shift), right.shape[1])), np.ascontiguousarray(right)
-
-    def fill(part: tuple[slice, Any]) -> None:
-        rows, values = part
-        np.multiply(left_shift[rows, None], -right_shift, out=result[rows])
-        result[rows] += values @ right
-
-    parallel_map(fill, parts)
-    return result
+def _dense_product(left: Any, right: Any) -> Array:
+    """Of two CSR arrays."""
+    count = min(-(-(left.nnz + left.shape[0]) // (_CELLS // 16)), 64)
+    size = -(-left.shape[0] // count)
+    return np.vstack(map_partitions(lambda start, stop: (left[start:stop] @ right).toarray(), left.shape[0], size))

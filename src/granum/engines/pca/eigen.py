@@ -10,9 +10,12 @@ from granum.runtime.kernel import Array
 from granum.runtime.memory import round_up
 from granum.runtime.threads import checkpoint
 
+Operator = Callable[[Array], Array]  # the matrix times some columns
+
 _EPS = float(np.finfo(np.float64).eps)
 _GRADED = 1e-7  # an eigenvalue below this share of the largest has lost half its digits
 _MOST_DEGREE, _MOST_GROWTH = 8, 18.0  # of one filter: past e**18, the lesser vectors drown in the first one
+MOST_PRODUCTS = 60
 _BLOCKS_KEPT, _MOST_BLOCKS = 2, 5
 
 
@@ -41,15 +44,19 @@ def _square_root(matrix: Array) -> Array:
     return triangle[:, np.argsort(order)]
 
 
-def by_filtering(matrix: Array, count: int, tol: float, random: np.random.Generator) -> tuple[Array, Array] | None:
-    """By subspace iteration with Chebyshev filters; None if `of_matrix` would be the sooner."""
+def by_filtering(
+    apply: Operator, size: int, count: int, tol: float, random: np.random.Generator
+) -> tuple[Array, Array] | None:
+    """By subspace iteration with Chebyshev filters, which suits a matrix whose products are cheap.
+
+    None if the values lie so close together, or so near zero, that another method will do better.
+    """
     block = round_up(count + max(16, count // 2), 8)
-    vectors = product(matrix, random.standard_normal((len(matrix), block)))
-    budget = 2 * len(matrix) // block  # products with the matrix
+    vectors, budget = apply(random.standard_normal((size, block))), min(2 * size // block, MOST_PRODUCTS)
     while budget > 0 and (lengths := _lengths(vectors)).all():
         checkpoint()
         basis = _orthonormal(vectors / lengths)
-        images = product(matrix, basis)
+        images = apply(basis)
         values, mixes = np.linalg.eigh(product(basis.T, images))
         values, mixes = values[::-1], mixes[:, ::-1].copy()
         vectors, images = product(basis, mixes), product(images, mixes)
@@ -57,23 +64,23 @@ def by_filtering(matrix: Array, count: int, tol: float, random: np.random.Genera
             break
         excess = _lengths(images - vectors * values)[:count] / (tol * values[:count])
         if (excess <= 1).all():
-            return values[:count], vectors[:, :count]
+            return (values[:count], vectors[:, :count]) if values[count - 1] > 1e-6 * values[0] else None
         done = int(np.argmax(excess > 1))
         growths = np.arccosh(2 * values[done:count] / values[-1] - 1) + 1e-3  # their logarithms, for each degree
         needed = np.max(np.log(np.maximum(excess[done:], 1)) / growths) + 2
         degree = int(np.clip(min(needed, _MOST_GROWTH / growths[0]), 1, _MOST_DEGREE))
-        vectors[:, done:] = _filtered(matrix, values, vectors, images, done, degree)
+        vectors[:, done:] = _filtered(apply, values, vectors, images, done, degree)
         budget -= degree
     return None
 
 
-def _filtered(matrix: Array, values: Array, vectors: Array, images: Array, done: int, degree: int) -> Array:
+def _filtered(apply: Operator, values: Array, vectors: Array, images: Array, done: int, degree: int) -> Array:
     """The vectors after the first `done`, times the polynomial that stays smallest from 0 to the last value."""
     known, half = vectors[:, :done].copy(), values[-1] / 2
     before, now = vectors[:, done:], images[:, done:] / half - vectors[:, done:]
     for _ in range(degree - 1):
-        after = product(matrix, now)
-        after -= known @ (values[:done, None] * (known.T @ now))
+        after = apply(now)
+        after -= product(known, values[:done, None] * product(known.T, now))
         after *= 2 / half
         after -= 2 * now + before
         before, now = now, after
@@ -84,9 +91,7 @@ def _lengths(columns: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->j", columns, columns))
 
 
-def of_operator(
-    apply: Callable[[Array], Array], start: Array, count: int, tol: float, most_rounds: int
-) -> tuple[Array, Array, bool]:
+def of_operator(apply: Operator, start: Array, count: int, tol: float, most_rounds: int) -> tuple[Array, Array, bool]:
     """By restarted block Lanczos from the columns of `start`; and whether every residual came within `tol`.
 
     It is the randomised method with every power of the matrix kept, not only the last (Musco & Musco, 2015).
@@ -128,7 +133,8 @@ def _outside(basis: Array, columns: Array) -> Array:
 def _orthonormal(columns: Array, least: float = 0.0) -> Array:
     values, mixes = np.linalg.eigh(product(columns.T, columns))
     if not least and values[0] < 1e-3 * values[-1]:
-        return np.linalg.qr(columns)[0]
+        is_sound = values[0] > 1e-12 * values[-1]  # then a second pass mends the first one's rounding
+        return _orthonormal(product(columns, mixes / np.sqrt(values))) if is_sound else np.linalg.qr(columns)[0]
     return product(columns, mixes[:, values > least] / np.sqrt(values[values > least]))
 
 

@@ -1,6 +1,7 @@
 """The solvers, and the choice between them. Call them within `serial_blas`."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -73,11 +74,14 @@ def from_moments(moments: Moments, n_dense: int, n_scaled: int, single: bool, se
 
 def _leading(products: Array, single: bool, settings: Settings) -> tuple[Array, Array]:
     """A few eigenvectors of a large matrix come sooner by iteration, unless their values lie close together."""
-    if len(products) > max(_SMALL_SIDE, 12 * (settings.count + 10)):
-        found = eigen.by_filtering(products, settings.count, 1e-5 if single else 1e-10, generator(0))
-        if found is not None and found[0][-1] > 1e-6 * found[0][0]:
-            return found
-    return eigen.of_matrix(products, settings.count)
+    size, count, found = len(products), settings.count, None
+    if _are_few(count, size):
+        found = eigen.by_filtering(partial(product, products), size, count, 1e-5 if single else 1e-10, generator(0))
+    return found or eigen.of_matrix(products, count)
+
+
+def _are_few(count: int, size: int) -> bool:
+    return size > max(_SMALL_SIDE, 12 * (count + 10))
 
 
 def from_rows(
@@ -132,11 +136,18 @@ def _randomized(rows: Centred, total: float, single: bool, settings: Settings) -
 
     count, vectors = settings.count if settings.share is None else min(32, settings.count), np.empty((size, 0))
     most_rounds = settings.max_iter if settings.power is None else settings.power
+    has_cheap_products = rows.dense.size + (0 if rows.sparse is None else rows.sparse.nnz) < _SMALL_SIDE * size
+
+    def leading(count: int, known: Array) -> tuple[Array, Array, bool]:
+        filters = has_cheap_products and settings.power is None and most_rounds >= eigen.MOST_PRODUCTS
+        if filters and _are_few(count, size) and (found := eigen.by_filtering(apply, size, count, tol, random)):
+            return *found, True
+        fresh = random.standard_normal((size, min(count + settings.n_oversamples, size) - known.shape[1]))
+        return eigen.of_operator(apply, np.hstack([known, fresh / np.sqrt(size)]), count, tol, most_rounds)
+
     with Progress("Finding components", None) as progress:
         while True:
-            fresh = random.standard_normal((size, min(count + settings.n_oversamples, size) - vectors.shape[1]))
-            start = np.hstack([vectors, fresh / np.sqrt(size)])
-            values, vectors, converged = eigen.of_operator(apply, start, count, tol, most_rounds)
+            values, vectors, converged = leading(count, vectors)
             if settings.share is None or count == settings.count or values.sum() > settings.share * total:
                 break
             count = min(2 * count, settings.count)

@@ -9,6 +9,7 @@ import numpy as np
 from granum.engines.blocks import Blocks
 from granum.engines.pca.nipals import NO_EVIDENCE
 from granum.engines.pca.projection import BLOCK_ROWS, Projection
+from granum.engines.pca.sparse_product import shifted_product
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.partitions import map_partitions
@@ -80,17 +81,21 @@ class Components:
         def fill(start: int, stop: int) -> None:
             out = scores[start:stop]
             finite = projection.fill(numbers, start, out)
-            tails = None if matrix.sparse is None else matrix.sparse[start:stop] @ self._tails - self._tail_mean
+            tails = None if matrix.sparse is None else self._sparse_scores(matrix.sparse, start, stop)
             if tails is not None:
                 out += tails
             if not (finite and self.orthogonal):
                 rows = np.flatnonzero(~np.isfinite(out[:, 0]) | (not self.orthogonal))
                 out[rows] = self._in_turn(numbers[start + rows], None if tails is None else tails[rows])
 
-        row_work = len(self.anchor) + (0 if matrix.sparse is None else 16 * matrix.sparse.nnz // max(1, len(numbers)))
+        row_work = len(self.anchor) + (0 if matrix.sparse is None else 4 * matrix.sparse.nnz // max(1, len(numbers)))
         with np.errstate(invalid="ignore", over="ignore"):
             map_partitions(fill, len(numbers), max(BLOCK_ROWS, _WORK // ((row_work + 8) * max(count, 64))))
         return scores
+
+    def _sparse_scores(self, rows: Any, start: int, stop: int) -> Array:
+        rows = rows if stop - start == rows.shape[0] else rows[start:stop]
+        return shifted_product(rows, self._tails, np.ones(stop - start), self._tail_mean)
 
     def _in_turn(self, numbers: Array, tails: Array | None) -> Array:
         """NIPALS's scores: each is the best fit to the observed cells that the earlier ones leave."""
