@@ -61,13 +61,15 @@ def test_every_split_is_the_best_and_every_leaf_is_right(criterion, n_classes, m
             np.testing.assert_allclose(said[rows][0], mean, atol=1e-12)
 
 
-@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
+@pytest.mark.parametrize(
+    ("criterion", "edges"), [*itertools.product(["gini", "entropy"], [[0], [-1, 0.5]]), ("squared_error", None)]
+)
 @pytest.mark.parametrize("limits", [{"max_depth": 4}, {"max_leaf_nodes": 12}, {"min_impurity_decrease": 0.004}])
-def test_it_grows_scikit_learns_tree(criterion, limits):
+def test_it_grows_scikit_learns_tree(criterion, edges, limits):
     random = np.random.default_rng(0)
     X, w = random.normal(size=(6000, 24)).astype(np.float32), random.uniform(0.5, 1, 6000)
     y = X[:, 0] * X[:, 1] + X[:, 2] + random.normal(size=6000)
-    y = y if criterion == "squared_error" else np.digitize(y, [-1, 0.5])
+    y = y if edges is None else np.digitize(y, edges)
     ours = full_tree(criterion, min_samples_leaf=8, **limits).fit(X, y, w)
     theirs = getattr(peer, type(ours).__name__)(criterion=criterion, min_samples_leaf=8, **limits).fit(X, y, w)
     assert (ours.get_n_leaves(), ours.get_depth()) == (theirs.get_n_leaves(), theirs.get_depth())

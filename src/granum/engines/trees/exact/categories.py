@@ -204,7 +204,7 @@ def search_categories(
                     n_present, between = order_levels(entries, channel, rows, tally.sums[RUNNING], order)
                     found = trial[0]
                     found.n_branches, found.source = 0, channel
-                    scan(order.entries[: len(entries)], NO_ZEROS, False, rows, rules, tally, found)
+                    scan(order.entries[: len(entries)], NO_ZEROS, False, 0.0, rows, rules, tally, found)
                     found.gain *= _trust(between, _squares(rows, channel, summary.squares), summary.size, n_present)
                     if found.n_branches and (not candidates[at].n_branches or found.gain > candidates[at].gain):
                         candidates[at] = found

@@ -95,7 +95,8 @@ def _usable_features(table: SortedTable, sample: Sample, rules: Rules) -> Featur
     if rules.cautious and len(categories):
         many_levels = 0.3 * float(sample.sizes[sample.weights > 0].sum() if len(sample.sizes) else sample.weights.sum())
     numbers, sparse = np.flatnonzero(sample.usable[:n_numbers]), sample.usable[n_dense:].copy()
-    return Features(numbers, n_numbers + categories, table.n_levels[categories], sparse, many_levels)
+    best_wins = not rules.by_ratio and rules.n_tried == int(np.count_nonzero(sample.usable))
+    return Features(numbers, n_numbers + categories, table.n_levels[categories], sparse, many_levels, best_wins)
 
 
 def _root(lists: Lists, sample: Sample, dense: Array) -> tuple[Level, Lists]:

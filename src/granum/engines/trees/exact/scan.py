@@ -46,7 +46,9 @@ _LANES = 8
 _CHUNK = 256
 _AHEAD = 128  # entries that pass while a row comes from memory
 _CACHED_PAIRS = 1 << 16  # a smaller node's rows are in the cache already
-_SLOTS = 2 * _CHUNK + 2 * _LANES
+_CORNERS = 2 * _CHUNK + 2 * _LANES  # the four slots after those of any batch
+_SLOTS = _CORNERS + _LANES
+_ROUNDING = 1e-10  # well above that of any gain
 _SLACK = 1 - 1e-9  # fractions of rows add up to a whole only to rounding
 
 
@@ -201,20 +203,34 @@ def _gains(tally: Tally, slot: int, gaps_left: int, width: int, criterion: int) 
 
 @inline
 def _rate(
-    tally: Tally, count: int, gaps_left: int, width: int, criterion: int, size_channel: int, min_size: int
+    tally: Tally, start: int, stop: int, gaps_left: int, width: int, criterion: int, size_channel: int, min_size: int
 ) -> tuple[float, int, int]:
-    """The best gain among the first `count` slots, the first slot that has it, and how many cuts are valid."""
+    """The best gain among a span of slots, the first slot that has it, and how many cuts are valid."""
     best, best_slots, n_valid = splat(-np.inf, _LANES), splat(np.int32(0), _LANES), 0
-    for first in range(0, count, _LANES):
+    for first in range(start, stop, _LANES):
         slots = lane_numbers(_LANES) + first
         left, right = _sides(tally, size_channel, first, gaps_left)
-        valid = (slots < count) & (left >= min_size) & (right >= min_size)
+        valid = (slots < stop) & (left >= min_size) & (right >= min_size)
         gains = _gains(tally, first, gaps_left, width, criterion)
         better = valid & (gains > best)
         best, best_slots = select(better, gains, best), select(better, slots, best_slots)
         n_valid += count_bits(bits(valid))
     gain = greatest(best)
     return gain, least(select(best == gain, best_slots, _SLOTS)), n_valid
+
+
+@inline
+def _mark_corners(table: Array, last: int) -> None:
+    """A batch's sums of the target, and of the weight less the target, both rise: so its cuts lie in a box.
+
+    A gain is convex in those sums, so no cut does better than the best corner.
+    """
+    for corner in range(4):
+        one, other = last * (corner & 1), last * (corner >> 1)
+        target, rest = table[TARGET * _SLOTS + one], table[WEIGHT * _SLOTS + other] - table[TARGET * _SLOTS + other]
+        at = _CORNERS + corner
+        table[SIZE * _SLOTS + at] = table[SIZE * _SLOTS + one]
+        table[WEIGHT * _SLOTS + at], table[TARGET * _SLOTS + at] = target + rest, target
 
 
 @inline
@@ -228,9 +244,16 @@ def entropy_of(sums: Array, width: int) -> float:
 
 @inline
 def scan(
-    entries: Array, zeros_at: int, is_number: bool, rows: NodeRows, rules: Rules, tally: Tally, out: Candidate
+    entries: Array,
+    zeros_at: int,
+    is_number: bool,
+    floor: float,
+    rows: NodeRows,
+    rules: Rules,
+    tally: Tally,
+    out: Candidate,
 ) -> None:
-    """Put the best cut of a list in `out`, if any is valid.
+    """Put the best cut of a list in `out`, if any is valid. Cuts that gain less than `floor` may be passed over.
 
     Unless `zeros_at` is NO_ZEROS, the node's unlisted rows, whose sums are in ZEROS, are a run at that place.
     """
@@ -244,6 +267,9 @@ def scan(
     limited = min_leaf > 1 or rules.fractions
     with_sizes, min_size = limited and len(rows.sizes) > 0, max(least_size(rows, min_leaf), 1) if limited else 1
     n_directions = 2 if start and not rules.fractions else 1
+    criterion = rules.criterion
+    own = entropy_of(sums[WHOLE], width) if criterion == ENTROPY else 0.0
+    gain, slot, n_valid = 0.0, 0, 0
     best, cut, gap_branch, left, n_cuts, count, n_rated = -np.inf, 0, 0, 0, 0, 0, 0
     while start < len(entries) or start == zeros_at:
         if start == zeros_at:
@@ -257,19 +283,25 @@ def scan(
             ahead = entries[start + _AHEAD : (stop + _AHEAD) * fetches]
             count, start = _tally(entries[start:stop], ahead, rows, with_sizes, sums[RUNNING], tally.table, count), stop
         if count >= _CHUNK - _LANES or (start == len(entries) and start != zeros_at):
+            screens, channel = width == NARROW and count > 4 * _LANES, SIZE if with_sizes else WEIGHT
+            if screens:
+                _mark_corners(tally.table, count - 1)
             for gaps_left in range(n_directions):
-                channel = SIZE if with_sizes else WEIGHT
-                gain, slot, n_valid = _rate(tally, count, gaps_left, width, rules.criterion, channel, min_size)
+                for first, stop in ((_CORNERS, _CORNERS + 4 * screens), (0, count)):
+                    if first < stop:
+                        gain, slot, n_valid = _rate(tally, first, stop, gaps_left, width, criterion, channel, min_size)
+                        if first and n_valid == 4 and gain + _ROUNDING < max(best, floor - own):
+                            gain, n_valid = -np.inf, count
+                            break
                 n_cuts += n_valid
                 if gain > best:
                     best, cut, gap_branch = gain, n_rated + slot, 1 - gaps_left
                     left = tally.table[WEIGHT * _SLOTS + slot] + sums[GAPS, WEIGHT] * gaps_left
             count, n_rated = 0, n_rated + count
-    if not n_cuts:
+    if best == -np.inf:
         return
     whole, right = rows.totals[WEIGHT], sums[WHOLE, WEIGHT] - left
-    if rules.criterion == ENTROPY:
-        best = max(best + entropy_of(sums[WHOLE], width), 0.0)
+    best = max(best + own, 0.0)
     if rules.by_ratio:
         out.spread = surprise(left, whole) + surprise(right, whole) + surprise(whole - left - right, whole)
         best -= np.log2(n_cuts) * rows.row_weight if corrected else 0.0

@@ -38,6 +38,7 @@ class Features(NamedTuple):
     n_levels: Array  # int64, for each of `categories`
     sparse: Array  # bool, for each feature of the sparse block
     many_levels: float  # under C4.5's corrections, a category with this many is left out of the mean gain
+    best_wins: bool  # whether all compete by gain alone, so that the others' gains need not be known
 
 
 def task_spans(n_items: int, n_entries: int) -> list[tuple[int, int]]:
@@ -92,8 +93,8 @@ def _search(
     n_stored = 4 * int(lists.bounds[stop_node] - lists.bounds[first_node])  # a sparse entry takes longer
 
     def numbers(first: int, stop: int) -> None:
-        some = features.numbers[first:stop]
-        _search_numbers(lists.dense, some, nodes, bounds, amounts, rules, new_tally(amounts), offsets, candidates)
+        some = features.numbers[first:stop], features.best_wins
+        _search_numbers(lists.dense, *some, nodes, bounds, amounts, rules, new_tally(amounts), offsets, candidates)
 
     def categories(first: int, stop: int) -> None:
         some = features.categories[first:stop], features.n_levels[first:stop]
@@ -123,6 +124,7 @@ def _search(
 def _search_numbers(
     dense: Array,
     features: Array,
+    best_wins: bool,
     nodes: Array,
     bounds: Array,
     amounts: Amounts,
@@ -134,10 +136,12 @@ def _search_numbers(
     for k in range(len(nodes)):
         node = nodes[k]
         rows, start, stop = node_rows(amounts, bounds, node), bounds[node], bounds[node + 1]
+        floor = 0.0
         for feature in features:
             found = candidates[offsets[k] + feature]
             found.feature = feature
-            scan(dense[feature, start:stop], NO_ZEROS, True, rows, rules, tally, found)
+            scan(dense[feature, start:stop], NO_ZEROS, True, floor, rows, rules, tally, found)
+            floor = max(floor, found.gain * best_wins)
 
 
 @kernel
@@ -166,7 +170,8 @@ def _search_sparse(
                     zeros[channel] = rows.totals[channel] - zeros[channel]
                 found = candidates[at]
                 found.feature, found.source, at = n_dense + feature, start, at + 1
-                scan(entries, positive - start if len(entries) < n_rows else NO_ZEROS, True, rows, rules, tally, found)
+                zeros_at = positive - start if len(entries) < n_rows else NO_ZEROS
+                scan(entries, zeros_at, True, 0.0, rows, rules, tally, found)
             start = stop
 
 
