@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.linear import LinearSVC as LinearSVC
     from granum.learners.linear import LogisticRegression as LogisticRegression
     from granum.learners.linear import Ridge as Ridge
+    from granum.learners.mlp import MLPClassifier as MLPClassifier
+    from granum.learners.mlp import MLPRegressor as MLPRegressor
     from granum.learners.naive_bayes import NaiveBayes as NaiveBayes
     from granum.learners.neighbor_votes import KNeighborsClassifier as KNeighborsClassifier
     from granum.learners.neighbor_votes import KNeighborsRegressor as KNeighborsRegressor
@@ -70,6 +72,8 @@ _HOMES = {
     "KNeighborsRegressor": "learners.neighbor_votes",
     "LinearSVC": "learners.linear",
     "LogisticRegression": "learners.linear",
+    "MLPClassifier": "learners.mlp",
+    "MLPRegressor": "learners.mlp",
     "NaiveBayes": "learners.naive_bayes",
     "NearestNeighbors": "learners.neighbors",
     "PCA": "learners.pca",
