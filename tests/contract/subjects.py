@@ -17,11 +17,12 @@ from tests.contract.minimal import MINIMAL
 
 # A parameter of this name gets at most this value.
 SMALL = {"n_estimators": 10, "max_iter": 50, "n_init": 2, "n_clusters": 3, "n_components": 2, "n_neighbors": 3}
+HASTY = {"learning_rate_init": 0.02, "n_iter_no_change": 3, "tol": 0.01}  # for one that has them all: a network
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "score_samples")
 
 
 def small(kind):
-    settings = {}
+    settings = dict(HASTY) if HASTY.keys() <= inspect.signature(kind).parameters.keys() else {}
     for name, parameter in inspect.signature(kind).parameters.items():
         if name in SMALL and type(parameter.default) is int:
             settings[name] = min(parameter.default, SMALL[name])

@@ -22,13 +22,20 @@ def noisy(n_rows=300):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"solver": "sgd", "activation": "tanh"}, {"solver": "sgd", "nesterovs_momentum": False, "activation": "logistic"}],
+    [
+        {},
+        {"solver": "sgd", "activation": "tanh"},
+        {"solver": "sgd", "nesterovs_momentum": False, "activation": "logistic"},
+    ],
 )
 def test_it_takes_the_same_steps_as_scikit_learn_from_the_same_weights(options, n_classes):
     X, y = noisy(60)
-    y, options = y % n_classes, options | {"hidden_layer_sizes": (7, 5), "batch_size": 20, "shuffle": False, "alpha": 0.1}
+    y, options = (
+        y % n_classes,
+        options | {"hidden_layer_sizes": (7, 5), "batch_size": 20, "shuffle": False, "alpha": 0.1},
+    )
     ours = gr.MLPClassifier(**options, standardize=False, learning_rate_init=1e-30).partial_fit(X, y)
-    peer = neural_network.MLPClassifier(**options, learning_rate_init=0.01).partial_fit(X, y, np.unique(y))
+    peer = neural_network.MLPClassifier(**options, learning_rate_init=0.01).partial_fit(X, y, classes=np.unique(y))
     peer.coefs_, peer.intercepts_, ours._momentum = ours.coefs_, ours.intercepts_, None
     del peer._optimizer
     for _ in range(5):
@@ -59,7 +66,9 @@ def test_an_adaptive_rate_goes_on_from_the_best_epoch():
     X, y = noisy()
     constant, adaptive = (gr.MLPClassifier(learning_rate=rate).fit(X, y) for rate in ("constant", "adaptive"))
     assert adaptive.validation_loss_curve_[: constant.n_iter_] == constant.validation_loss_curve_
-    assert adaptive.validation_loss_curve_[constant.n_iter_] == pytest.approx(min(constant.validation_loss_curve_), 0.01)
+    assert adaptive.validation_loss_curve_[constant.n_iter_] == pytest.approx(
+        min(constant.validation_loss_curve_), 0.01
+    )
 
 
 @unsettled

@@ -45,7 +45,7 @@ def test_columns_are_matched_by_name_or_else_by_position():
     form = open_targets({"a": [0], "b": [0]}).form
     for y in ({"b": [2], "extra": [3], "a": [1]}, [[1, 2]]):
         assert [column.values[0] for column in open_targets(y).matched(form)] == [1, 2]
-    with pytest.raises(gr.GranumError, match="'a', 'c'.*'a', 'b'"):
+    with pytest.raises(gr.GranumError, match=r"'a', 'c'.*'a', 'b'"):
         open_targets({"a": [1], "c": [2]}).matched(form)
 
 

@@ -86,7 +86,13 @@ def test_the_worked_example():
     network = Network((np.float32([[0.5], [0]]), np.float32([[-1], [0]])), ("logistic", "identity"))
     rows = rows_of(np.ones((1, 1)))
     (first, second), loss = gradients(network, rows, goals_of(HEADS["logistic"], np.ones((1, 1))))
-    found = [network.part(0, 1).outputs(rows)[0, 0], expit(network.outputs(rows)[0, 0]), loss, first[0, 0], second[0, 0]]
+    found = [
+        network.part(0, 1).outputs(rows)[0, 0],
+        expit(network.outputs(rows)[0, 0]),
+        loss,
+        first[0, 0],
+        second[0, 0],
+    ]
     assert found == pytest.approx([0.622459, 0.349222, 1.052047, 0.152935, -0.405083], abs=1e-6)
 
 
