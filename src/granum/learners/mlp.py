@@ -45,7 +45,7 @@ class _Perceptron(PredictingNetwork, Supervised):
 
     def _learn_batch(self, X: Any, y: Any, sample_weight: Any, encode: Callable[[Self, Values], Array]) -> Self:
         def work(draft: Self) -> None:
-            vars(draft).update(vars(self))
+            draft.__dict__ = dict(vars(self))
             check_not_empty(source := open_table(X))
             values = draft._open_target(y, (source.n_rows, source.n_columns))
             target = encode(draft, values)

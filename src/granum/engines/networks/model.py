@@ -14,7 +14,7 @@ from granum.engines.networks.layout import ACTIVATIONS, Layout, lay_out, layer_v
 from granum.engines.networks.passes import Dropout, forward
 from granum.engines.tiles.rows import Rows, as_rows, copy_rows
 from granum.runtime.errors import GranumError
-from granum.runtime.kernel import Array, frozen, kernel
+from granum.runtime.kernel import Array, frozen, kernel, signed
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import map_partitions
 
@@ -126,7 +126,7 @@ def write_outputs(
     last, finite = levels[-1], True
     for first in range(0, len(chosen), room):
         batch = chosen[first : first + room]
-        forward(levels, weights, signals, rows, batch, np.intp(0), len(batch), Dropout(0.0, np.intp(0)))
+        forward(levels, weights, signals, rows, batch, signed(0), len(batch), Dropout(0.0, signed(0)))
         for i in range(len(batch)):
             found, row = signals[last.values + i * last.stride :], out[batch[i]]
             for j in range(last.units):
