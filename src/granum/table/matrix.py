@@ -144,6 +144,7 @@ def _within(values: Array, least: int, bound: int) -> bool:
 
 def plan_matrix(blocks: Blocks, schema: Schema, weights: Array | None, standardize: bool) -> MatrixView:
     _refuse_sparse_gaps(blocks, schema)
+    _refuse_huge_entries(blocks, schema)
     anchor, mean, spread, has_gaps = summarize(blocks.numbers, weights)
     if not (usable := np.isfinite(spread)).all():  # every learner of a matrix takes squares
         raise _not_finite(schema, int(np.argmin(usable)), blocks.numbers)
@@ -191,6 +192,14 @@ def _refuse_sparse_gaps(blocks: Blocks, schema: Schema) -> None:
         name, value = schema.names[blocks.sparse.indices[at]], blocks.sparse.data[at]
         problem = "NaN" if np.isnan(value) else "infinity"
         raise GranumError(f"Column {name!r} of the sparse input holds {problem}. Replace it, or pass a dense table.")
+
+
+def _refuse_huge_entries(blocks: Blocks, schema: Schema) -> None:
+    entries = blocks.sparse.data if schema.sparse and blocks.sparse.dtype == np.float64 else np.empty(0)
+    if not np.isfinite(np.einsum("i,i", entries, entries)):
+        at = np.abs(entries).argmax()
+        name = schema.names[blocks.sparse.indices[at]]
+        raise GranumError(f"Column {name!r} of the sparse input holds {entries[at]:g}, too large a number. Cap it.")
 
 
 def as_one_array(matrix: Blocks) -> Any:
