@@ -173,6 +173,9 @@ def test_limits_are_named():
         gr.KMeans().fit(X[:3])
     with pytest.raises(gr.GranumError, match=r"shape \(2, 2\).*got shape \(3, 2\)"):
         gr.KMeans(2, init=X[:3]).fit(X)
+    for wrap in (np.asarray, sparse.csr_array):
+        with pytest.raises(gr.GranumError, match="too large a number"):
+            gr.KMeans().fit(wrap(X * 1e200))
 
 
 def test_batches_keep_each_centre_the_mean_of_its_rows():

@@ -209,9 +209,9 @@ def test_sparse_rows_equal_a_brute_force(kind, p):
         assert_within(model.radius_neighbors(sparse.csr_array(queries), 3), distances, 3)
 
 
-def test_sparse_rows_whose_squares_overflow_still_find_themselves():
-    X = sparse.csr_array(np.c_[np.arange(70) % 2 * 1e200, np.arange(70)])
-    np.testing.assert_array_equal(gr.NearestNeighbors(1).fit(X).kneighbors(X)[1][:, 0], np.arange(70))
+def test_sparse_rows_whose_powers_overflow_still_find_themselves():
+    X = sparse.csr_array(np.c_[np.arange(70) % 2 * 1e100, np.arange(70)])
+    np.testing.assert_array_equal(gr.NearestNeighbors(1, p=5).fit(X).kneighbors(X)[1][:, 0], np.arange(70))
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array])

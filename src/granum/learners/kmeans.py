@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from granum.engines.kmeans.lloyd import ASSIGNERS, Solution, Stopping, choose_algorithm, iterate, squared_error
+from granum.engines.kmeans.lloyd import ASSIGNERS, Solution, Stopping, choose_algorithm, iterate
 from granum.engines.kmeans.model import Centres
 from granum.engines.kmeans.points import Points
 from granum.engines.kmeans.starts import choose_start
+from granum.engines.kmeans.sums import squared_error
 from granum.engines.tiles.rows import as_rows
 from granum.learners.base import Clusterer, Transformer
 from granum.learners.cluster_profiles import describe_centres

@@ -55,13 +55,15 @@ def direct(points: Points, n_centres: int) -> Assigner:
 
 
 def _sparse_assigner(points: Points) -> Assigner:
-    labels = np.zeros(points.n_rows, np.int32)
+    labels, targets = np.zeros(points.n_rows, np.int32), None
 
     def choose(start: int, stop: int, distances: Array) -> None:
         labels[start:stop] = distances.argmin(axis=1)
 
     def assign(centres: Array) -> Array:
-        map_distances(points.rows, as_targets(points.anchor, centres), choose)
+        nonlocal targets
+        targets = as_targets(points.anchor, centres, targets)
+        map_distances(points.rows, targets, choose)
         return labels
 
     return assign

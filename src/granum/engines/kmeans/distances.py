@@ -8,11 +8,23 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from granum.engines.tiles.panels import pack
 from granum.engines.tiles.rows import Rows, add_neighbours, eight
 from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
+from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import map_partitions
-from granum.runtime.vector import bits, fma, lane, load, lowest_bit, splat, store
+from granum.runtime.vector import (
+    bits,
+    convert,
+    fma,
+    gather,
+    lane,
+    lane_numbers,
+    load,
+    lowest_bit,
+    minimum,
+    splat,
+    store,
+)
 
 Result = TypeVar("Result")
 
@@ -30,11 +42,12 @@ class Targets(NamedTuple):
     norms: Array  # (2, panels * LANES): the squared norm in the sparse columns, and its rounding error
 
 
-def as_targets(anchor: Array, centres: Array) -> Targets:
-    panels = pack(centres, np.float64, lanes=LANES)
+def as_targets(anchor: Array, centres: Array, spent: Targets | None = None) -> Targets:
+    """`spent` are targets of the same shape to overwrite, which for wide centres is much quicker than new memory."""
+    shape = (-(-len(centres) // LANES), centres.shape[1], LANES)
+    panels = aligned_zeros(shape, np.float64) if spent is None else spent.panels
     targets = Targets(frozen(anchor), frozen(centres), panels, np.zeros((2, len(panels) * LANES)))
-    if centres.shape[1] > len(anchor):
-        _add_sparse_norms(targets)
+    map_partitions(lambda start, stop: _lay_out(targets, start, stop), len(panels), _CELLS // panels[0].size + 1)
     return targets
 
 
@@ -100,12 +113,17 @@ def _add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _add_sparse_norms(targets: Targets) -> None:
-    for p in range(len(targets.panels)):
+def _lay_out(targets: Targets, start: int, stop: int) -> None:
+    """Fill the panels and the norms in one pass. The last centre fills a short panel."""
+    count, width = targets.points.shape
+    for p in range(start, stop):
+        places = convert(minimum(lane_numbers(LANES) + p * LANES, count - 1), np.int64) * width
         high = low = splat(0.0, LANES)
-        for j in range(len(targets.anchor), targets.panels.shape[1]):
-            values = load(targets.panels[p], j * LANES, LANES)
-            high, low = _add_exactly(high, low, values * values)
+        for j in range(width):
+            values = gather(targets.points, places + j)
+            store(targets.panels[p], j * LANES, values)
+            if j >= len(targets.anchor):
+                high, low = _add_exactly(high, low, values * values)
         store(targets.norms[0], p * LANES, high)
         store(targets.norms[1], p * LANES, low)
 

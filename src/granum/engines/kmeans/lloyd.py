@@ -52,24 +52,20 @@ def choose_algorithm(points: Points, n_clusters: int, wanted: str) -> str:
     return "elkan" if is_crowded and leads_fit and n_clusters >= 16 + 2000 // (n_columns + 16) else "lloyd"
 
 
-def squared_error(points: Points, centres: Array, labels: Array) -> float:
-    return float(points.weighted_sum(own_distances(points.rows, points.anchor, centres, labels)))
-
-
 def iterate(points: Points, centres: Array, algorithm: str, stopping: Stopping, progress: Progress) -> Solution:
     """The labels and the error that come back belong to the centres that come back."""
     assign = ASSIGNERS[algorithm](points, len(centres))
     members = Membership(points, len(centres))
     members.update(assign(centres))
     settled_below = stopping.tol * members.variance()
-    error = squared_error(points, centres, members.labels) if stopping.on_error else np.inf
+    error = members.error(centres) if stopping.on_error else np.inf
     n_iter, converged = 0, False
     while n_iter < stopping.max_iter and not converged:
         n_unfilled = _fill_empty_clusters(points, centres, members)
         centres, movement = members.means(centres)
         moved, n_iter = members.update(assign(centres)), n_iter + 1
         if stopping.on_error:
-            previous_error, error = error, squared_error(points, centres, members.labels)
+            previous_error, error = error, members.error(centres)
             converged = previous_error - error <= stopping.tol * previous_error
         else:
             converged = movement <= settled_below
@@ -78,7 +74,7 @@ def iterate(points: Points, centres: Array, algorithm: str, stopping: Stopping, 
         converged = converged and members.n_empty <= n_unfilled
         progress.advance()
     progress.advance(stopping.max_iter - n_iter)
-    error = error if stopping.on_error else squared_error(points, centres, members.labels)
+    error = error if stopping.on_error else members.error(centres)
     return Solution(centres, members.labels, members.weights(), error, n_iter, bool(converged))
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from granum.engines.kmeans.distances import own_distances
 from granum.engines.kmeans.points import Points
 from granum.engines.tiles.rows import Rows, eight, prefetch_row
 from granum.runtime.kernel import Array, inline, kernel, signed, unsigned
@@ -14,6 +15,7 @@ from granum.runtime.vector import bits, convert, fma, load, lowest_bit, splat, s
 _COUNT, _WEIGHT, _SQUARES = range(3)
 _NO_CLUSTER = -1
 _WORN = 1e-4  # a total that falls to this share of its peak has lost too many digits
+_CANCELLED = 1e-2  # and so has an error that is below this share of the squares
 _CELLS_FOR_THREADS, _CELLS_A_CALL = 1 << 19, 1 << 27
 _ROWS_A_CALL = 1 << 18
 _AHEAD = 24  # rows
@@ -24,6 +26,10 @@ class Sums(NamedTuple):
 
     points: Array  # (clusters, columns): of weight * (row - anchor)
     totals: Array  # (clusters, 3): the count, the weight, and the sum of weight * |row - anchor|²
+
+
+def squared_error(points: Points, centres: Array, labels: Array) -> float:
+    return float(points.weighted_sum(own_distances(points.rows, points.anchor, centres, labels)))
 
 
 class Membership:
@@ -62,6 +68,15 @@ class Membership:
         """The new centres, and their total squared movement. That of an empty cluster stays."""
         centres = np.empty_like(previous)
         return centres, _divide(self._sums, previous, centres)
+
+    def error(self, centres: Array) -> float:
+        """The weighted sum of squared distances to the centres: from the sums, unless they would cancel."""
+        _, weights, squares = self._sums.totals.T
+        norms, products = (np.einsum("ij,ij->i", centres, other) for other in (centres, self._sums.points))
+        error = float((squares - 2 * products + weights * norms).sum())
+        if self._peaks[:, _SQUARES].sum() * _CANCELLED < error < np.inf:
+            return error
+        return squared_error(self._points, centres, self.labels)
 
     def variance(self) -> float:
         """The mean of the columns' variances."""
