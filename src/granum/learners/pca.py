@@ -381,6 +381,9 @@ def matrix_width(table: EncodedTable) -> int:
 def _indicators_only(table: EncodedTable, weights: Array | None) -> MatrixView:
     """A view that leaves the numbers alone: PCA centres and scales them itself, in the pass that it makes anyway."""
     blocks, zeros = table.blocks, np.zeros(table.blocks.widths[0])
+    if not any(blocks.widths[1:]):
+        none = np.empty(0, np.int64)
+        return MatrixView(False, zeros, zeros, zeros, none, none, none, none, 0)
     view = plan_matrix(replace(blocks, numbers=blocks.numbers[:, :0]), table.schema, weights, False)
     return replace(view, anchor=zeros, mean=zeros, spread=zeros)
 

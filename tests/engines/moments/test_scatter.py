@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
+from granum.engines.moments import products
 from granum.engines.moments.scatter import moments_of
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (129, 17), (300, 64), (20_000, 70), (260, 150)])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (129, 17), (300, 64), (20_000, 50), (260, 150), (1100, 260)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("weighted", [False, True])
-def test_moments_equal_the_two_pass_ones(shape, dtype, order, weighted):
+def test_moments_equal_the_two_pass_ones(shape, dtype, order, weighted, monkeypatch):
+    monkeypatch.setattr(products, "REGISTER_BYTES", 32)  # so that the widest shape goes to BLAS on any processor
     random = np.random.default_rng(0)
     numbers = np.asarray(random.normal(1000, 1, shape), dtype, order)
     weights = random.random(len(numbers)) + 0.1 if weighted else np.ones(len(numbers))

@@ -4,26 +4,34 @@ A block of rows is centred into strips of a panel's width, which serve as both s
 rows' own dtype within a block, and in float64 across blocks.
 """
 
+import operator
+from collections.abc import Callable, Iterator
+from functools import reduce
+
 import numpy as np
 
 from granum.engines.tiles.panels import PANEL_BYTES, panel_lanes
 from granum.engines.tiles.product import ROWS, accumulate, panel_row, repeated
+from granum.runtime.blas import serial_blas
 from granum.runtime.kernel import Array, frozen, inline, kernel
 from granum.runtime.memory import CACHE_LINE, aligned_zeros, round_up
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
-from granum.runtime.vector import convert, fma, lanes_in, load, prefetch, splat, store
+from granum.runtime.vector import REGISTER_BYTES, convert, fma, lanes_in, load, prefetch, splat, store
 
 _BLOCK_ROWS = 128  # one strip of them fits the first-level cache
 _PARTITION_ROWS = 8192  # with fewer, clearing and adding a partition's products would show
 _PARTITION_WORK = 1 << 25  # multiplications: the least that is worth a thread
 _CALL_WORK = 1 << 33
 _WAVE_BYTES = 1 << 25
+_WIDE, _LIBRARY_ROWS = 256, 1024
 
 
 def centred_products(numbers: Array, centre: Array, roots: Array | None) -> tuple[Array, Array]:
     """With z = numbers - centre and weights roots², the weighted sums of z and of zz'."""
     (n_rows, width), dtype = numbers.shape, numbers.dtype
+    if REGISTER_BYTES < 64 and width >= _WIDE and n_rows >= _WIDE:
+        return _by_library(numbers, centre, roots)
     lanes = panel_lanes(dtype)
     n_strips = -(-width // lanes)
     cells, steps = frozen(numbers.ravel("K")), (width, 1) if numbers.flags.c_contiguous else (1, n_rows)
@@ -40,15 +48,44 @@ def centred_products(numbers: Array, centre: Array, roots: Array | None) -> tupl
             _add_rows(cells, *steps, width, padded, factors, span[0] + start, span[0] + stop, strips, totals)
         return totals
 
-    spans = _spans(n_rows, row_work)
-    wave = thread_count() * max(1, _WAVE_BYTES // (8 * row_work * thread_count()))
-    parts = (part for at in range(0, len(spans), wave) for part in parallel_map(add_up, spans[at : at + wave]))
+    parts = _each_partition(add_up, n_rows, row_work)
     totals = next(parts)
     for part in parts:
         _add_triangle(part, totals)
     products = np.empty((width, width))
     _unfold(totals, products)
     return totals[:, -1].reshape(-1)[:width], products
+
+
+def _by_library(numbers: Array, centre: Array, roots: Array | None) -> tuple[Array, Array]:
+    """The same by BLAS. Without AVX-512 our tiles are no faster on wide rows, and it may have wider instructions."""
+    (n_rows, width), dtype = numbers.shape, numbers.dtype
+    origin, factors = centre.astype(dtype), np.ones(n_rows, dtype) if roots is None else roots.astype(dtype)
+
+    def add_up(span: tuple[int, int]) -> Array:
+        totals, products = np.zeros((width + 1, width)), np.empty((width, width), dtype)
+        size = min(_LIBRARY_ROWS, span[1] - span[0], max(_BLOCK_ROWS, 4 * _CALL_WORK // width**2))
+        room = np.empty_like(numbers[:size])
+        for start in range(*span, size):
+            checkpoint()
+            rows = slice(start, min(start + size, span[1]))
+            block = np.subtract(numbers[rows], origin, out=room[: rows.stop - start])
+            if roots is not None:
+                block *= factors[rows, None]
+            totals[:-1] += np.matmul(block.T, block, out=products)
+            totals[-1] += factors[rows] @ block
+        return totals
+
+    with serial_blas():
+        totals = reduce(operator.iadd, _each_partition(add_up, n_rows, width * width))
+    return totals[-1], totals[:-1]
+
+
+def _each_partition(add_up: Callable[[tuple[int, int]], Array], n_rows: int, row_work: int) -> Iterator[Array]:
+    """In order, and in waves, so that few partitions' totals are held at once."""
+    spans = _spans(n_rows, row_work)
+    wave = thread_count() * max(1, _WAVE_BYTES // (8 * row_work * thread_count()))
+    return (part for at in range(0, len(spans), wave) for part in parallel_map(add_up, spans[at : at + wave]))
 
 
 def _spans(n_rows: int, row_work: int) -> list[tuple[int, int]]:
