@@ -10,18 +10,23 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.evaluation.scores import Scores as Scores
     from granum.evaluation.validation import cross_validate as cross_validate
     from granum.evaluation.validation import evaluate as evaluate
+    from granum.learners.bayesian_network import BayesianNetwork as BayesianNetwork
+    from granum.learners.bayesian_network import BayesianNetworkClassifier as BayesianNetworkClassifier
     from granum.learners.boosting import GradientBoostingClassifier as GradientBoostingClassifier
     from granum.learners.boosting import GradientBoostingRegressor as GradientBoostingRegressor
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
     from granum.learners.fuzzy_neighbors import FuzzyKNeighborsClassifier as FuzzyKNeighborsClassifier
+    from granum.learners.gaussian_mixture import GaussianMixture as GaussianMixture
     from granum.learners.kmeans import KMeans as KMeans
     from granum.learners.linear import LinearSVC as LinearSVC
     from granum.learners.linear import LogisticRegression as LogisticRegression
     from granum.learners.linear import Ridge as Ridge
+    from granum.learners.mixture_classifier import GaussianMixtureClassifier as GaussianMixtureClassifier
     from granum.learners.mlp import MLPClassifier as MLPClassifier
     from granum.learners.mlp import MLPRegressor as MLPRegressor
     from granum.learners.naive_bayes import NaiveBayes as NaiveBayes
+    from granum.learners.naive_mixture import NaiveBayesMixture as NaiveBayesMixture
     from granum.learners.neighbor_votes import KNeighborsClassifier as KNeighborsClassifier
     from granum.learners.neighbor_votes import KNeighborsRegressor as KNeighborsRegressor
     from granum.learners.neighbors import NearestNeighbors as NearestNeighbors
@@ -60,9 +65,13 @@ _HOMES = {
     "AutoModel": "auto.model",
     "BaggingClassifier": "meta.bagging",
     "BaggingRegressor": "meta.bagging",
+    "BayesianNetwork": "learners.bayesian_network",
+    "BayesianNetworkClassifier": "learners.bayesian_network",
     "DecisionTreeClassifier": "learners.tree",
     "DecisionTreeRegressor": "learners.tree",
     "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors",
+    "GaussianMixture": "learners.gaussian_mixture",
+    "GaussianMixtureClassifier": "learners.mixture_classifier",
     "GradientBoostingClassifier": "learners.boosting",
     "GradientBoostingRegressor": "learners.boosting",
     "GranumError": "runtime.errors",
@@ -75,6 +84,7 @@ _HOMES = {
     "MLPClassifier": "learners.mlp",
     "MLPRegressor": "learners.mlp",
     "NaiveBayes": "learners.naive_bayes",
+    "NaiveBayesMixture": "learners.naive_mixture",
     "NearestNeighbors": "learners.neighbors",
     "PCA": "learners.pca",
     "PegasosClassifier": "learners.pegasos",

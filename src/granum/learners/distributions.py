@@ -107,17 +107,20 @@ def count_unseen(arranged: Blocks, reading: Reading) -> Array:
     return unseen
 
 
+def warn_of_unseen(schema: Schema, features: Array, unseen: Array, way_out: str = "") -> None:
+    """`unseen` counts each feature's values that were none of its categories. `way_out` is advice about numbers."""
+    if unseen.any():
+        features, unseen = features[unseen > 0], unseen[unseen > 0]
+        counts = [f"{n:,} unseen in {_column_name(schema, j)!r}" for j, n in zip(features, unseen, strict=True)]
+        more = f"; and in {len(counts) - 10:,} more columns" if len(counts) > 10 else ""
+        is_number = isinstance(schema.columns[schema.feature_columns[features[0]]], NumberColumn)
+        warn(f"Some values were treated as missing: {'; '.join(counts[:10])}{more}.{way_out * is_number}")
+
+
 def warn_of_left_out(table: EncodedTable, reading: Reading, unseen: Array, way_out: str = "") -> None:
     """Of new rows' values that their distributions have no place for. `unseen` is laid out as by `count_unseen`."""
     schema = table.schema
-    if unseen.any():
-        features = reading.number_features[unseen > 0]
-        counts = [
-            f"{n:,} unseen in {_column_name(schema, j)!r}" for j, n in zip(features, unseen[unseen > 0], strict=True)
-        ]
-        more = f"; and in {len(counts) - 10:,} more columns" if len(counts) > 10 else ""
-        plain = isinstance(schema.columns[schema.feature_columns[features[0]]], NumberColumn)
-        warn(f"Some values were treated as missing: {'; '.join(counts[:10])}{more}.{way_out * plain}")
+    warn_of_unseen(schema, reading.number_features, unseen, way_out)
     if len(features := _negative_counts(table.blocks, reading)):
         warn(f"Negative counts were treated as zero in {listing([_column_name(schema, j) for j in features])}.")
 

@@ -110,9 +110,7 @@ class Reading:
             codes = np.empty((blocks.n_rows, len(self.level_features)), np.int32, order="F")
             codes[:, : len(self.n_levels)] = blocks.codes
             for k, (j, values) in enumerate(zip(self.coded, self.values, strict=True), len(self.n_levels)):
-                column = numbers[:, j].astype(np.float64)
-                places = values.searchsorted(column)
-                codes[:, k] = np.where(np.append(values, np.nan)[places] == column, places, GAP)
+                codes[:, k] = exact_codes(numbers[:, j], values)
         if number_flags.any():
             flags = np.ceil(numbers)
             np.clip(flags, 0, 1, out=flags)
@@ -139,3 +137,10 @@ class Reading:
             and all(values.ndim == 1 and values.dtype == np.float64 for values in self.values)
         ):
             raise GranumError("The record of the columns' distributions is inconsistent.")
+
+
+def exact_codes(column: Array, values: Array) -> Array:
+    """Each number's place among sorted values, or GAP."""
+    column = column.astype(np.float64, copy=False)
+    places = values.searchsorted(column)
+    return np.where(np.append(values, np.nan)[places] == column, places, GAP)

@@ -23,7 +23,7 @@ from granum.engines.moments.reading import BERNOULLI, BY_VALUES, GAUSSIAN, MULTI
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 
-_ROUNDING = 1 / 12  # the variance that rounding to whole numbers hides
+ROUNDING = 1 / 12  # the variance that rounding to whole numbers hides
 _TINY = 1e-300
 
 
@@ -61,7 +61,7 @@ class NaiveModel:
             # A class that has shown one value has no variance of its own. It borrows less, the more rows agree.
             borrowed = scatter.sum(axis=0) / pooled[KNOWN] * row
             variances = np.where(scatter > 0, scatter, borrowed * np.minimum(known / row, 1)) / known
-            floor = np.maximum(self.var_smoothing * overall, np.where(self.tallies.survey[FRACTION], _TINY, _ROUNDING))
+            floor = np.maximum(self.var_smoothing * overall, np.where(self.tallies.survey[FRACTION], _TINY, ROUNDING))
             variances = np.maximum(np.where(known > 0, variances, overall), floor)
             means = np.where(known > 0, (moments[:, ANCHOR] - pooled[ANCHOR]) + moments[:, MEAN], pooled[MEAN])
         return pooled[ANCHOR], means, np.where(overall > 0, variances, 0)

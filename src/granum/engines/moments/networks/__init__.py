@@ -1,0 +1,1 @@
+"""Bayesian networks of discrete variables: structure, tables and exact inference."""
