@@ -144,7 +144,7 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
             return self._climb(start, sample, progress, owners), owners
 
     def _start(self, table: EncodedTable, sample: Sample) -> tuple[Mixture, Array]:
-        """The labelled rows' means and shares. They may be too few for covariances, so those start as all the rows'."""
+        """From the labelled rows. Without shrinkage they may be too few for covariances, which start as all rows'."""
         labels, maximiser, seed = np.asarray(sample.labels), self._maximiser, root_seed(self.random_state)
         labelled, groups, owners = np.flatnonzero(labels != UNLABELLED), np.zeros(len(labels), np.int64), list[int]()
         for code in np.unique(labels[labelled]).tolist():
@@ -158,9 +158,9 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
             groups[rows] += len(owners)
             owners += [code] * n_groups
         grouped = sample._replace(labels=groups)
-        if len(labelled) == len(labels):
-            return maximiser.from_groups(grouped, len(owners)), np.array(owners)
-        start = maximiser.from_groups(grouped.take(labelled), len(owners))
+        start = maximiser.from_groups(grouped if len(labelled) == len(labels) else grouped.take(labelled), len(owners))
+        if self.shrinkage or len(labelled) == len(labels):
+            return start, np.array(owners)
         overall = maximiser.from_groups(sample._replace(labels=np.zeros(len(labels), np.int64)), 1).covariances
         return replace(start, covariances=overall.repeat(len(start.covariances), axis=0)), np.array(owners)
 

@@ -36,6 +36,7 @@ class Round(NamedTuple):
 
 
 def prune(mixture: Mixture, kept_weight: float) -> Mixture:
+    """The heaviest components, in order of weight."""
     order = np.argsort(-mixture.weights, kind="stable")
     return mixture.take(order[: mixture.weights[order].cumsum().searchsorted(kept_weight) + 1])
 
@@ -95,4 +96,4 @@ def grow(
             break
     summarise = partial(expect, sample=sample)
     mixture = run_em(mixture, summarise, maximiser.maximise, _FINAL_CYCLES, lambda *_: False, progress).mixture
-    return mixture.take(np.argsort(-mixture.weights, kind="stable")), rounds
+    return prune(mixture, growth.kept_weight), rounds

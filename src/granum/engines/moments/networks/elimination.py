@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -52,8 +53,11 @@ def eliminate(network: Network, owners: Sequence[int], codes: Array, asked: Sequ
 
 
 def log_total(logs: Array, axis: int) -> Array:
-    """Adds in one order for any number of rows, unlike a plain sum."""
-    return np.logaddexp.reduce(logs, axis=axis)
+    """The logarithm of the sum. It adds in one order for any number of rows, which `np.sum` does not."""
+    states = np.moveaxis(logs, axis, 0)
+    peaks = np.maximum(reduce(np.maximum, states), -1e300)
+    with np.errstate(divide="ignore"):
+        return peaks + np.log(reduce(np.add, (np.exp(state - peaks) for state in states)))
 
 
 def _plan(scopes: list[set[int]], asked: Collection[int], sizes: list[int]) -> tuple[list[int], int]:
