@@ -2,7 +2,7 @@
 
     python examples/held_out_likelihood.py FOLDER [TABLE ...]
 
-FOLDER holds the tables as Parquet files. Each column, the class among them, is one variable. Numbers with more than five
+FOLDER holds Parquet files. Each column, the class among them, is one variable. Numbers with more than five
 values are first cut into five bins at the training rows' quantiles, so that every model scores the same events.
 """
 

@@ -139,6 +139,12 @@ def test_the_ridge_swamps_neither_small_units_nor_tight_clusters(shape, unit):
     assert covariances.max() == pytest.approx(1e-6 * unit**2, rel=0.3)
 
 
+def test_collinear_columns_in_ordinary_units_get_scikit_learns_ridge():
+    X, _ = blobs()
+    X = np.column_stack([X, X[:, 0] + X[:, 1]])
+    close(gr.GaussianMixture().fit(X).score(X), mixture.GaussianMixture().fit(X).score(X), 1e-6)
+
+
 def test_too_few_distinct_rows_are_reported():
     with pytest.warns(gr.GranumWarning, match="Only 2 of n_components=3"):
         model = gr.GaussianMixture(3).fit([[0.0, 1.0], [2.0, 5.0]] * 10)

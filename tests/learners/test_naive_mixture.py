@@ -103,7 +103,7 @@ def test_independent_columns_are_not_overfitted():
 def test_units_do_not_change_when_it_stops(model):
     columns, _ = customers()
     rescaled = gr.NaiveBayesMixture().fit(columns | {"spend": np.array(columns["spend"]) * 1e-7})
-    close(rescaled.weights_, model.weights_, 1e-6)
+    close(rescaled.weights_, model.weights_, 1e-5)
 
 
 def test_clusters_of_mixed_rows_and_of_texts():

@@ -8,7 +8,7 @@ import numpy as np
 
 from granum.engines.moments.networks.elimination import ancestry, eliminate
 from granum.engines.moments.networks.likelihood import log_likelihoods
-from granum.engines.moments.networks.model import MOST_CELLS, Network, Parents, find_cycle, fit_network
+from granum.engines.moments.networks.model import MOST_CELLS, BeliefNetwork, Parents, find_cycle, fit_network
 from granum.engines.moments.networks.states import States
 from granum.learners.base import Classifier
 from granum.learners.cluster_profiles import _unused
@@ -138,7 +138,7 @@ class BayesianNetwork(NetworkLearner, Density):
         stated = [
             _stated_table(name, tables[name], tuple(sizes[[*parents[j], j]].tolist())) for j, name in enumerate(states)
         ]
-        model._network = Network(parents, tuple(stated), np.ones(1))
+        model._network = BeliefNetwork(parents, tuple(stated), np.ones(1))
         return model
 
     def _log_likelihoods(self, table: EncodedTable) -> Array:

@@ -120,7 +120,7 @@ class GaussianMixture(GaussianComponents, ClusteringMixture):
     tol : float, default 1e-3
         Iteration stops when the mean log likelihood changes by less.
     reg_covar : float, default 1e-6
-        Added to each variance, in units of that column's own variance within a cluster.
+        Added to each variance. For a column in very small or very large units it follows the column's own scale.
     max_iter : int, default 100
         The most iterations from one start.
     n_init : int, default 1

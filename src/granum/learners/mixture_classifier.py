@@ -45,7 +45,7 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
         Each covariance has as if this many more rows, with the columns independent. It steadies small classes. Unless
         it is 0, a column of whole numbers also has the variance of 1/12 that rounding hides.
     reg_covar : float, default 1e-6
-        Added to each variance, in units of that column's own variance within a cluster.
+        Added to each variance. For a column in very small or very large units it follows the column's own scale.
     tol : float, default 1e-3
         Iteration stops when the mean log likelihood changes by less.
     max_iter : int, default 100

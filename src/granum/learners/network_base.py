@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from granum.engines.moments.networks.model import Network, Parents
+from granum.engines.moments.networks.model import BeliefNetwork, Parents
 from granum.engines.moments.networks.states import States, find_states
 from granum.engines.moments.networks.structure import mutual_information, spanning_parents
 from granum.learners.base import Learner
@@ -18,7 +18,6 @@ from granum.runtime.kernel import Array
 from granum.table.decoding import in_user_terms
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import column_position, listing
-from granum.table.schema import _printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,7 +38,7 @@ class NetworkLearner(Learner):
     n_bins: int
     root: str | int | None
     _states: States
-    _network: Network
+    _network: BeliefNetwork
 
     def _discretise(
         self, table: EncodedTable, labels: Array | None, weights: Array | None
@@ -107,7 +106,7 @@ class NetworkLearner(Learner):
         return [(names[parent], names[j]) for j in self._network.order for parent in self._network.parents[j]]
 
     def _plot(self, ax: Any, note: str) -> Any:
-        if len(names := [_printable(name) for name in self._names()]) > _MOST_DRAWN:
+        if len(names := self._names()) > _MOST_DRAWN:
             raise GranumError(f"{len(names):,} variables are too many to draw; the limit is {_MOST_DRAWN}. See edges_.")
         if ax is not None:
             return draw_network(ax, names, self._network.parents, note, resize=False)

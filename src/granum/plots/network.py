@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from granum.plots.tree import _FAINT, _LINE, _MARGIN, _PAD, _rectangle, _width, _wrapped, _write
+from granum.plots.canvas import BLUE, shortened
+from granum.plots.tree import _FAINT, _LINE, _MARGIN, _PAD, _rectangle, _width, _write
 from granum.runtime.kernel import Array
 
 # In points, which are also the drawing's units.
@@ -17,7 +18,7 @@ _SWEEPS = 4
 
 def draw_network(ax: Any, names: Sequence[str], parents: Sequence[Sequence[int]], note: str, resize: bool) -> Any:
     """With `resize` the figure takes the drawing's size; otherwise the drawing shrinks to fit the axes."""
-    labels = [_wrapped(name, 1)[0] for name in names]
+    labels = list(map(shortened, names))
     layers, routes = _layers(parents)
     heights = _heights(layers, [link for route in routes for link in pairwise(route)]) * _PITCH + _MARGIN + _HEIGHT / 2
     widths = np.zeros(layers.max() + 1)
@@ -37,7 +38,7 @@ def draw_network(ax: Any, names: Sequence[str], parents: Sequence[Sequence[int]]
         _arrow(ax, lefts[layers[route]], widths[layers[route]], heights[route], scale)
     for label, layer, middle in zip(labels, layers, heights, strict=False):
         corner, size = (lefts[layer], middle - _HEIGHT / 2), (widths[layer], _HEIGHT)
-        _rectangle(ax, corner, size, facecolor="#f8f9fb", edgecolor="#4477aa", linewidth=0.8 * scale)
+        _rectangle(ax, corner, size, facecolor="#f8f9fb", edgecolor=BLUE, linewidth=0.8 * scale)
         _write(ax, corner[0] + _PAD, corner[1] + _PAD, label, True, scale)
     if note:
         _write(ax, _MARGIN, bottom, note, False, scale)

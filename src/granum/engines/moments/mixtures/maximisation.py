@@ -20,11 +20,12 @@ Shape = Literal["full", "tied", "diag", "spherical"]
 
 _EMPTY = 1e-12  # of a row: a component with less keeps the parameters that it had
 _LEAST_SCALE = 1e-20  # of a column's variance
+_RIDGE_SCALES = 1.0, 1e4  # for a scale outside these the ridge follows it, so that it neither swamps nor vanishes
 _LEAST_RIDGE = 1e-12  # of a column's scale, whatever was asked for
 
 
 class Smoothing(NamedTuple):
-    ridge: float  # times each number's scale, added to its variance
+    ridge: float  # added to each variance; but see `_RIDGE_SCALES`
     variance_rows: float  # each component has as if this many more rows with that scale for their variance
     rounded: bool  # whether a column of whole numbers also has the variance that rounding hides
 
@@ -114,7 +115,7 @@ def plan_maximiser(tallies: Tallies, numbers: Array, reading: Reading, shape: Sh
     anchor = np.where(moments[KNOWN] > 0, moments[ANCHOR] + moments[MEAN], np.nan)
     means, variances = ((moments[ANCHOR] - anchor) + moments[MEAN])[columns], variances[columns]
     scales = np.clip(_local_variances(sample_rows(numbers)[:, columns]), _LEAST_SCALE * variances, variances)
-    ridge = max(smoothing.ridge, _LEAST_RIDGE) * scales
+    ridge = np.maximum(smoothing.ridge * scales / np.clip(scales, *_RIDGE_SCALES), _LEAST_RIDGE * scales)
     if smoothing.rounded:
         ridge += ROUNDING * (tallies.survey[FRACTION, columns] == 0)
     used = (reading.sparse_kinds == MULTINOMIAL) & (tallies.words[0] > 0)

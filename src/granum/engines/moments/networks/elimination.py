@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.moments.networks.model import MOST_CELLS, Network
+from granum.engines.moments.networks.model import MOST_CELLS, BeliefNetwork
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.partitions import partitions
@@ -20,7 +20,7 @@ class _Factor(NamedTuple):
     logs: Array  # (rows or 1, each variable's states). Logarithms, so that long products cannot underflow.
 
 
-def ancestry(network: Network, variables: Iterable[int]) -> list[int]:
+def ancestry(network: BeliefNetwork, variables: Iterable[int]) -> list[int]:
     """These and their ancestors. The tables of all others sum to 1."""
     found, waiting = set(), list(variables)
     while waiting:
@@ -30,7 +30,7 @@ def ancestry(network: Network, variables: Iterable[int]) -> list[int]:
     return sorted(found)
 
 
-def eliminate(network: Network, owners: Sequence[int], codes: Array, asked: Sequence[int] = ()) -> Array:
+def eliminate(network: BeliefNetwork, owners: Sequence[int], codes: Array, asked: Sequence[int] = ()) -> Array:
     """(rows, each asked variable's states): the log product of the owners' tables, with the other gaps summed out.
 
     Among these families, every row of `codes` has its gaps where the first has.
@@ -90,7 +90,7 @@ def _plan(scopes: list[set[int]], asked: Collection[int], sizes: list[int]) -> t
     return order, largest
 
 
-def _fixed(network: Network, owner: int, codes: Array, gaps: set[int]) -> _Factor:
+def _fixed(network: BeliefNetwork, owner: int, codes: Array, gaps: set[int]) -> _Factor:
     """A table at each row's known values."""
     family = network.family(owner)
     known, free = [j for j in family if j not in gaps], sorted(gaps.intersection(family))

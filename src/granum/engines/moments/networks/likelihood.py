@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from granum.engines.moments.networks.elimination import ancestry, eliminate, log_total
-from granum.engines.moments.networks.model import MOST_CELLS, Network, family_codes
+from granum.engines.moments.networks.model import MOST_CELLS, BeliefNetwork, family_codes
 from granum.runtime.kernel import Array
 from granum.runtime.partitions import map_partitions
 
 _ROWS = 16_384  # in a partition, at most
 
 
-def log_likelihoods(network: Network, codes: Array) -> Array:
+def log_likelihoods(network: BeliefNetwork, codes: Array) -> Array:
     """(rows, classes), each with its class's prior."""
     with np.errstate(divide="ignore"):
         logs = np.tile(np.log(network.priors), (len(codes), 1))
@@ -33,7 +33,7 @@ def log_likelihoods(network: Network, codes: Array) -> Array:
     return logs
 
 
-def _add_messages(network: Network, codes: Array, scores: Array) -> None:
+def _add_messages(network: BeliefNetwork, codes: Array, scores: Array) -> None:
     """In a forest, from the leaves up: the families that have a gap, on just the rows that have it."""
     below: dict[int, Array] = {}  # for the rows that lack a variable: the log probability of all below it, by state
 
@@ -56,7 +56,7 @@ def _add_messages(network: Network, codes: Array, scores: Array) -> None:
             passed[both] += np.stack([log_total(given + own[orphans[gaps]], 1) for given in table], axis=1)
 
 
-def _add_eliminated(network: Network, codes: Array, scores: Array) -> None:
+def _add_eliminated(network: BeliefNetwork, codes: Array, scores: Array) -> None:
     """Gaps that share no family are summed out apart, so rows that differ elsewhere can go together."""
     with_gaps = np.flatnonzero((codes < 0).any(axis=1))
     patterns, places, counts = np.unique(codes[with_gaps] < 0, axis=0, return_inverse=True, return_counts=True)
@@ -70,7 +70,7 @@ def _add_eliminated(network: Network, codes: Array, scores: Array) -> None:
         scores[rows, 0] += eliminate(network, owners, codes[rows])
 
 
-def _clusters(network: Network, is_gap: Array) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+def _clusters(network: BeliefNetwork, is_gap: Array) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
     """Gaps that families join, each with the owners of those families."""
     gaps, clusters = set(np.flatnonzero(is_gap).tolist()), list[tuple[set[int], list[int]]]()
     for j in ancestry(network, np.flatnonzero(~is_gap).tolist()):

@@ -19,7 +19,7 @@ Parents = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class BeliefNetwork:
     """One graph, with a set of tables for each class. A network without classes has one."""
 
     parents: Parents
@@ -90,7 +90,7 @@ def family_codes(codes: Array, family: tuple[int, ...], sizes: Array) -> Array:
 
 def fit_network(
     codes: Array, sizes: Array, parents: Parents, labels: Array, weights: Array | None, n_classes: int, alpha: float
-) -> Network:
+) -> BeliefNetwork:
     """Each table comes from the rows that have its whole family. A setting of the parents without rows is uniform."""
     tables = []
     for j, own in enumerate(parents):
@@ -102,4 +102,4 @@ def fit_network(
         totals = counts.sum(axis=-1, keepdims=True)
         tables.append(np.divide(counts, totals, out=np.full(counts.shape, 1 / shape[-1]), where=totals > 0))
     totals = np.bincount(labels, weights, n_classes)
-    return Network(parents, tuple(tables), totals / totals.sum())
+    return BeliefNetwork(parents, tuple(tables), totals / totals.sum())
