@@ -101,6 +101,7 @@ def test_one_column_with_an_awkward_name(command, run):
         ("cluster blobs.csv --seed=-1", "--seed must be"),
         ("cluster same.csv", "--prefix"),
         ("cluster same.csv --prefix new_", "too few or too alike"),
+        ("cluster same.csv --prefix new_ --k 2", "too few different rows"),
         ("reduce same.csv", "No column varies"),
         ("reduce blobs.csv --components 4", "only 3 components"),
         ("reduce blobs.csv --components 1.5", "a whole number, or a share"),

@@ -1,5 +1,6 @@
 """k-means on a standardised table, with the number of clusters chosen and their stability measured."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from sklearn.metrics import pairwise_distances, silhouette_score
 
 from granum.learners.cluster_profiles import describe_centres
 from granum.learners.kmeans import KMeans
-from granum.runtime.errors import GranumError
+from granum.runtime.errors import GranumError, GranumWarning
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.seeds import generator
@@ -49,6 +50,10 @@ def find_clusters(table: EncodedTable, n_clusters: int | None, roles: Roles, see
         trials = [] if n_clusters else _trials(sample, judge, seed, progress)
         n_clusters = n_clusters or best_of(trials).n_clusters
         model = _by_size(_fit(table, n_clusters, roles, seed))
+        if (n_found := np.count_nonzero(model.cluster_sizes_)) < n_clusters:
+            raise GranumError(
+                f"There are too few different rows for {n_clusters:,} clusters: only {n_found:,}. Lower --k."
+            )
         labels, overlaps = model.predict(table), []
         for other in generator(seed, 1).integers(2**63, size=OTHER_SEEDS).tolist():
             progress.advance()
@@ -93,7 +98,9 @@ def _trials(sample: EncodedTable, judge: _Judge, seed: int, progress: Progress) 
 def _fit(table: EncodedTable, n_clusters: int, roles: Roles, seed: int) -> KMeans:
     n_starts = min(max(_ROWS_FOR_STARTS // table.n_rows, 3), 10)
     model = KMeans(n_clusters, n_init=n_starts, standardize=True, roles=roles, random_state=seed)
-    return model._fit_encoded(table, None, None)
+    with warnings.catch_warnings():  # its warnings name parameters that the caller does not have
+        warnings.simplefilter("ignore", GranumWarning)
+        return model._fit_encoded(table, None, None)
 
 
 def _by_size(model: KMeans) -> KMeans:

@@ -13,7 +13,7 @@ import numpy as np
 from granum.engines.tiles.panels import PANEL_BYTES, panel_lanes
 from granum.engines.tiles.product import ROWS, accumulate, panel_row, repeated
 from granum.runtime.blas import serial_blas
-from granum.runtime.kernel import Array, frozen, inline, kernel
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed
 from granum.runtime.memory import CACHE_LINE, aligned_zeros, round_up
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
@@ -45,7 +45,9 @@ def centred_products(numbers: Array, centre: Array, roots: Array | None) -> tupl
         totals = aligned_zeros((n_strips, width + ROWS, lanes), np.float64)  # a strip's last row holds its sums
         for start, stop in partitions(span[1] - span[0], round_up(_CALL_WORK // row_work + 1, _BLOCK_ROWS)):
             checkpoint()
-            _add_rows(cells, *steps, width, padded, factors, span[0] + start, span[0] + stop, strips, totals)
+            _add_rows(
+                cells, steps[0], steps[1], width, padded, factors, span[0] + start, span[0] + stop, strips, totals
+            )
         return totals
 
     parts = _each_partition(add_up, n_rows, row_work)
@@ -135,7 +137,7 @@ def _centre_rows(cells: Array, at: int, width: int, count: int, centre: Array, s
 def _centre_cells(
     cells: Array, row_step: int, column_step: int, width: int, count: int, centre: Array, strips: Array
 ) -> None:
-    lanes = np.intp(lanes_in(strips, PANEL_BYTES))
+    lanes = signed(lanes_in(strips, PANEL_BYTES))
     for j in range(width):
         column, middle = strips[j // lanes, :, j % lanes], centre[j]
         for i in range(count):
@@ -160,7 +162,7 @@ def _weigh(strip: Array, count: int, roots: Array, sums: Array) -> None:
 @inline
 def _multiply(strips: Array, strip: int, width: int, count: int, totals: Array) -> None:
     """Add the products of one strip's columns with those from its first on."""
-    lanes = np.intp(lanes_in(strips, PANEL_BYTES))
+    lanes = signed(lanes_in(strips, PANEL_BYTES))
     zeros = repeated(splat(strips.dtype.type(0), lanes_in(strips, PANEL_BYTES)))
     for j in range(strip * lanes, width, ROWS):
         for ahead in range(j * lanes, (j + ROWS) * lanes, CACHE_LINE // 8):

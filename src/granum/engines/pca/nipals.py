@@ -14,10 +14,12 @@ from granum.engines.pca.centred import Centred
 from granum.runtime.kernel import Array, kernel
 from granum.runtime.partitions import map_partitions, partitions
 from granum.runtime.threads import checkpoint, parallel_map
+from granum.runtime.vector import fma, load, select, splat, store, total
 
 NO_EVIDENCE = 1e-12  # observed cells that hold less of a unit loading's squares hold only its rounding
 _NEGLIGIBLE = 1e-24  # of the matrix's sum of squares
 _CELLS = 1 << 19  # in a partition
+_LANES = 16
 _STRIP = 512  # rows whose sums stay in the first-level cache
 _TRIAL_STEPS = 100  # after these, scores that run away have shown it
 _INFLATED = 1.5  # the scores' variance over their variance weighted by evidence, beyond which they have run away
@@ -35,10 +37,10 @@ class Component(NamedTuple):
 
 
 def components(
-    rows: Centred, total: float, orthogonal: bool, tol: float | None, max_iter: int, random: np.random.Generator
+    rows: Centred, whole: float, orthogonal: bool, tol: float | None, max_iter: int, random: np.random.Generator
 ) -> Iterator[Component]:
-    """Until nothing is left of the sum of squares, `total`. With `orthogonal` it is GS-PCA."""
-    residual = _Residual(rows, orthogonal, _NEGLIGIBLE * total)
+    """Until nothing is left of the sum of squares, `whole`. With `orthogonal` it is GS-PCA."""
+    residual = _Residual(rows, orthogonal, _NEGLIGIBLE * whole)
     while True:
         start, residual.floor = _unit(residual.outside_axes(random.standard_normal(rows.shape[1]))), 0.0
         axis, n_iter, converged = _fixed_point(residual.improve, start, tol, min(max_iter, _TRIAL_STEPS))
@@ -210,24 +212,33 @@ def _score_rows(
         tops, bottoms, out = above[first:last], below[first:last], scores[first:last]
         for j in range(len(columns)):
             values, loading = columns[j, first:last], axis[j]
-            for i in range(len(values)):
-                seen = values[i] == values[i]
-                tops[i] += values[i] * loading if seen else 0.0
-                bottoms[i] += loading * loading if seen else 0.0
+            whole = len(values) // _LANES * _LANES
+            for i in range(0, whole, _LANES):
+                cells = load(values, i, _LANES)
+                store(tops, i, fma(select(cells == cells, cells, 0.0), loading, load(tops, i, _LANES)))
+                store(bottoms, i, load(bottoms, i, _LANES) + select(cells == cells, splat(loading**2, _LANES), 0.0))
+            for i in range(whole, len(values)):
+                if values[i] == values[i]:
+                    tops[i] += values[i] * loading
+                    bottoms[i] += loading**2
         for i in range(len(out)):
             out[i] = tops[i] / max(bottoms[i], floor) if bottoms[i] > NO_EVIDENCE else 0.0
 
 
-@kernel(reorder=True)
+@kernel
 def _load_columns(columns: Array, scores: Array, start: int, stop: int, sums: Array) -> None:
-    own = scores[start:stop]
+    own, whole = scores[start:stop], (stop - start) // _LANES * _LANES
     for j in range(len(columns)):
-        values, above, below = columns[j, start:stop], 0.0, 0.0
-        for i in range(len(values)):
-            seen, score = values[i] == values[i], own[i]
-            above += values[i] * score if seen else 0.0
-            below += score * score if seen else 0.0
-        sums[0, j], sums[1, j] = above, below
+        values, aboves, belows = columns[j, start:stop], splat(0.0, _LANES), splat(0.0, _LANES)
+        for i in range(0, whole, _LANES):
+            cells, weights = load(values, i, _LANES), load(own, i, _LANES)
+            aboves = fma(select(cells == cells, cells, 0.0), weights, aboves)
+            belows = fma(select(cells == cells, weights, 0.0), weights, belows)
+        sums[0, j], sums[1, j] = total(aboves), total(belows)
+        for i in range(whole, len(values)):
+            if values[i] == values[i]:
+                sums[0, j] += values[i] * own[i]
+                sums[1, j] += own[i] ** 2
 
 
 @kernel

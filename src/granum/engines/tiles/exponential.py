@@ -9,6 +9,7 @@ from numba.extending import overload
 from granum.runtime.vector import Vector, fma, maximum, minimum, reinterpret
 
 LOG2_E = float(np.log2(np.e))
+_INLINED: Any = {"forceinline": True, "_nrt": False, "no_cfunc_wrapper": True}
 _WIDEST = {32: 120.0, 64: 500.0}  # exponents; products of such powers with ordinary numbers are not subnormal
 
 
@@ -24,7 +25,7 @@ def power_of_two(exponents: Vector) -> Vector:
     raise NotImplementedError("It exists only in kernels.")
 
 
-@overload(power_of_two, jit_options={"forceinline": True, "_nrt": False, "no_cfunc_wrapper": True})
+@overload(power_of_two, jit_options=_INLINED)
 def _power_of_two(exponents: Any) -> Callable[[Vector], Vector]:
     width = exponents.dtype.bitwidth
     real, whole, fraction_bits, degree = (
