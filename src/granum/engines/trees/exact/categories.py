@@ -14,6 +14,7 @@ from granum.engines.trees.exact.scan import (
     GAPS,
     MULTIWAY,
     NO_ZEROS,
+    OF_LEVELS,
     RUNNING,
     WHOLE,
     Candidate,
@@ -188,7 +189,7 @@ def search_categories(
         for j in range(len(features)):
             feature = features[j]
             listed, at = dense[feature, bounds[node] : bounds[node + 1]], offsets[k] + feature
-            if run_end(listed, 0) == len(listed):
+            if run_end(listed, signed(0)) == len(listed):
                 continue
             entries = condensed.entries[: _condense(listed, own, tally.sums[RUNNING], condensed)]
             if n_levels[j] <= rules.most_branches:
@@ -204,7 +205,7 @@ def search_categories(
                     n_present, between = order_levels(entries, channel, rows, tally.sums[RUNNING], order)
                     found = trial[0]
                     found.n_branches, found.source = 0, channel
-                    scan(order.entries[: len(entries)], NO_ZEROS, False, 0.0, rows, rules, tally, found)
+                    scan(order.entries[: len(entries)], NO_ZEROS, OF_LEVELS, 0.0, rows, rules, tally, found)
                     found.gain *= _trust(between, _squares(rows, channel, summary.squares), summary.size, n_present)
                     if found.n_branches and (not candidates[at].n_branches or found.gain > candidates[at].gain):
                         candidates[at] = found

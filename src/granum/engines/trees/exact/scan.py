@@ -37,7 +37,8 @@ CANDIDATE = np.dtype(
     ]
 )
 MULTIWAY = -1
-NO_ZEROS = -1
+# NumPy's integers, since Numba would compile `scan` anew for each of Python's.
+NO_ZEROS, OF_NUMBERS, OF_LEVELS = signed(-1), signed(0), signed(1)
 RUNNING, GAPS, WHOLE, ZEROS = range(4)  # the rows of `Tally.sums`
 
 Candidate = Any  # one element of a CANDIDATE array, inside a kernel
@@ -246,7 +247,7 @@ def entropy_of(sums: Array, width: int) -> float:
 def scan(
     entries: Array,
     zeros_at: int,
-    is_number: bool,
+    kind: int,
     floor: float,
     rows: NodeRows,
     rules: Rules,
@@ -261,7 +262,7 @@ def scan(
     add_up(entries[:start], rows, sums[GAPS])
     for channel in range(width):
         sums[RUNNING, channel], sums[WHOLE, channel] = 0, rows.totals[channel] - sums[GAPS, channel] * rules.fractions
-    min_leaf, corrected = rules.min_leaf, rules.cautious and is_number
+    min_leaf, corrected = rules.min_leaf, rules.cautious and kind == OF_NUMBERS
     if corrected:
         min_leaf = max(min_leaf, min(0.1 * sums[WHOLE, SIZE] / rows.size_scale / rules.n_classes, 25.0))
     limited = min_leaf > 1 or rules.fractions
@@ -270,7 +271,7 @@ def scan(
     criterion = rules.criterion
     own = entropy_of(sums[WHOLE], width) if criterion == ENTROPY else 0.0
     gain, slot, n_valid = 0.0, 0, 0
-    best, cut, gap_branch, left, n_cuts, count, n_rated = -np.inf, 0, 0, 0, 0, 0, 0
+    best, cut, gap_branch, left, n_cuts, count, n_rated = -np.inf, 0, 0, 0, 0, signed(0), 0
     while start < len(entries) or start == zeros_at:
         if start == zeros_at:
             for channel in range(width):

@@ -13,6 +13,7 @@ from granum.engines.trees.exact.scan import (
     CANDIDATE,
     MULTIWAY,
     NO_ZEROS,
+    OF_NUMBERS,
     ZEROS,
     Tally,
     add_up,
@@ -140,7 +141,7 @@ def _search_numbers(
         for feature in features:
             found = candidates[offsets[k] + feature]
             found.feature = feature
-            scan(dense[feature, start:stop], NO_ZEROS, True, floor, rows, rules, tally, found)
+            scan(dense[feature, start:stop], NO_ZEROS, OF_NUMBERS, floor, rows, rules, tally, found)
             floor = max(floor, found.gain * best_wins)
 
 
@@ -171,7 +172,7 @@ def _search_sparse(
                 found = candidates[at]
                 found.feature, found.source, at = n_dense + feature, start, at + 1
                 zeros_at = positive - start if len(entries) < n_rows else NO_ZEROS
-                scan(entries, zeros_at, True, 0.0, rows, rules, tally, found)
+                scan(entries, zeros_at, OF_NUMBERS, 0.0, rows, rules, tally, found)
             start = stop
 
 

@@ -139,7 +139,7 @@ def _leaf_cost(work: _Work, node: int, confidence: float, z: float) -> float:
 
 @inline
 def _collapse(work: _Work, chains: _Chains, top: int) -> None:
-    for node in work.listed[1 : _list_below(work, top, _END)]:
+    for node in work.listed[1 : _list_below(work, top, signed(_END))]:
         if work.nodes[node].child == 0 and work.ends[node, 0] != _END:
             _append(work.ends, chains.following, top, work.ends[node, 0], work.ends[node, 1])
     work.nodes[top].child = 0
