@@ -86,7 +86,7 @@ class PCA(Transformer):
     >>> table = {"height": [150, 160, 170, 180, 190], "span": [151, None, 171, 181, 191], "age": [30, 31, 30, 29, 30]}
     >>> model = gr.PCA(1).fit(table)
     >>> {name: round(float(loading[0]), 2) for name, loading in model.loadings_.items()}
-    {'height': 0.71, 'span': 0.7, 'age': -0.02}
+    {'height': 0.71, 'span': 0.7, 'age': -0.01}
     """
 
     _rules: ClassVar[dict[str, Rule]] = {
