@@ -4,8 +4,10 @@ import numpy as np
 
 from granum.runtime.kernel import Array, frozen, kernel
 from granum.runtime.partitions import map_partitions
+from granum.runtime.vector import convert, load, prefetch, select, splat, store
 
 _CELLS = 1 << 20  # in a partition
+_LANES, _BLOCK_ROWS = 8, 16
 _NO_WEIGHTS = frozen(np.empty(0))
 
 
@@ -32,10 +34,16 @@ def summarize(numbers: Array, weights: Array | None) -> tuple[Array, Array, Arra
     anchor[np.isinf(anchor)] = 0
     numbers, row_weights = frozen(numbers), _NO_WEIGHTS if weights is None else frozen(weights)
 
+    padded = np.concatenate([anchor, np.zeros(-len(anchor) % _LANES)])
+
     def add_up(start: int, stop: int) -> Array:
-        sums = np.zeros((4, len(anchor)))
-        _add_moments(numbers, row_weights, start, stop, anchor, *sums)
-        return sums
+        sums = np.zeros((4, len(padded)))
+        # Whole vectors run on into the next row, so the last few rows are left to the plain loop.
+        split = max(start, min(stop, len(numbers) - _LANES)) if numbers.flags.c_contiguous else start
+        if split > start:
+            _add_rows(numbers, row_weights, start, split, padded, sums)
+        _add_moments(numbers, row_weights, split, stop, anchor, *sums)
+        return sums[:, : len(anchor)]
 
     with np.errstate(invalid="ignore", over="ignore"):
         parts = (
@@ -45,6 +53,27 @@ def summarize(numbers: Array, weights: Array | None) -> tuple[Array, Array, Arra
         gaps[weight == 0], weight[weight == 0] = 0, 1  # a column of nothing but gaps is a constant
         mean = first / weight
         return anchor, mean, np.sqrt(np.maximum(second / weight - mean * mean, 0)), gaps > 0
+
+
+@kernel
+def _add_rows(numbers: Array, weights: Array, start: int, stop: int, anchor: Array, sums: Array) -> None:
+    """`_add_moments` to the last bit, with eight columns' sums held in registers."""
+    for top in range(start, stop, _BLOCK_ROWS):
+        for j in range(0, len(anchor), _LANES):
+            weight, first = load(sums[0], j, _LANES), load(sums[1], j, _LANES)
+            second, gaps = load(sums[2], j, _LANES), load(sums[3], j, _LANES)
+            for i in range(top, min(top + _BLOCK_ROWS, stop)):
+                row_weight = splat(weights[np.uintp(i)] if len(weights) else 1.0, _LANES)
+                prefetch(numbers, (i + _BLOCK_ROWS) * numbers.shape[1] + j)
+                value = convert(load(numbers, i * numbers.shape[1] + j, _LANES), np.float64) - load(anchor, j, _LANES)
+                present = value == value
+                value = select(present, value, 0.0)
+                weight += select(present, row_weight, 0.0)
+                first += row_weight * value
+                second += row_weight * value * value
+                gaps = select(present, gaps, gaps + 1.0)
+            for k, total in enumerate((weight, first, second, gaps)):
+                store(sums[k], j, total)
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from granum.engines.convex import smo
 from granum.engines.convex.gram import Gram
+from granum.engines.convex.linear.dual import DualDescent, suits_the_dual
 from granum.engines.convex.linear.losses import MARGIN, Loss
 from granum.engines.convex.linear.newton import Newton, Solution
 from granum.engines.convex.linear.problem import Problem
@@ -19,6 +20,7 @@ from granum.runtime.progress import Progress
 LEVELS = 2.0 ** np.arange(-8, 1)  # of the unlabelled rows' full cost
 _ROUNDS_AT_A_LEVEL, _MOST_ROUNDS = 20, 200
 _SETTLED = 0.002  # the share of labels that may still be changing when the level rises
+_ROUGH_GAP = 0.01
 _LEAST_GAIN = 1e-6  # of the unlabelled rows' total cost
 
 
@@ -86,18 +88,22 @@ def _swap(signs: Array, outputs: Array, weights: Array, quota: float, power: int
 
 
 class LinearRefits:
-    """With the squared hinge. Until the labels settle, one Newton step is all that a refit is worth."""
+    """With the squared hinge. Until the labels settle, one Newton step or a rough dual is all that a refit is worth."""
 
     power = 2
     solution: Solution
 
     def __init__(self, solver: Newton) -> None:
         self._solver, self._coefficients, self._n_steps = solver, np.zeros(solver.problem.layout.size), 0
+        self._dual = DualDescent(solver, squared=True) if suits_the_dual(solver.problem.design) else None
 
     def refit(self, signs: Array, costs: Array, exactly: bool) -> Array:
         solver, problem = self._solver, self._solver.problem
         problem.targets[:], problem.costs[:] = signs, costs
-        if len(rows := np.flatnonzero(costs)) < len(costs):
+        if self._dual is not None:
+            solution = self._dual.solve(solver.settings.tol if exactly else _ROUGH_GAP)
+            solution = solution if solution.converged else solver.solve(solution.point.coefficients)
+        elif len(rows := np.flatnonzero(costs)) < len(costs):
             few = Problem(problem.design, Loss(MARGIN), signs[rows], costs[rows], problem.penalty, rows=rows)
             solution = solver.on(few).solve(self._coefficients)
             solution = solution._replace(point=problem.evaluate(solution.point.coefficients))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrs
 
+from granum.engines.convex.linear import narrow
 from granum.engines.convex.linear.design import has_intercept, row_cost
 from granum.engines.convex.linear.losses import SOFTMAX, SQUARED
 from granum.engines.convex.linear.problem import Problem
@@ -26,7 +27,7 @@ _FIXED_CYCLES = 300_000  # of Python's, in building a block
 _ROUNDING = {4: 1e-8, 8: 1e-14}  # of a sum of products, by the bytes of a number
 # The penalty gives most directions among words the same curvature, which suits conjugate gradients. The whole diagonal
 # would scatter them, so only a share of it is used (Hsia, Chiang & Lin, 2018).
-_DIAGONAL_SHARE = 0.01
+_DIAGONAL_SHARE = 0.3
 
 
 class _Block(NamedTuple):
@@ -42,7 +43,7 @@ class Preconditioner:
         self._problem, self._terms, self._layout = problem, terms, problem.layout
         design, n_outputs = problem.design, problem.layout.n_outputs
         self._width = width = design.dense.shape[1]
-        everything = terms.loss.kind == SQUARED or (width <= _NARROW and n_outputs == 1)
+        everything = terms.loss.kind == SQUARED or width <= (_NARROW if n_outputs == 1 else _NARROW // 2)
         self._sample = terms.n_rows if everything else max(_LEAST_SAMPLE, _SAMPLE_PER_COLUMN * width)
         side = min(width, terms.n_rows)
         self._factorised = 0 < side <= _MOST_SIDE and n_outputs * side * width <= max(
@@ -77,6 +78,8 @@ class Preconditioner:
         if terms.n_rows > self._sample:
             places, weights = _sample(weights, self._sample, phase)
             rows = rows[places] if len(rows) else places
+        if width <= min(narrow.MOST_COLUMNS, len(weights)):
+            return _Block(total, *from_products(narrow.column_products(problem.design, rows, weights), problem.penalty))
         numbers = problem.design.dense.take(rows, axis=0) if len(rows) else problem.design.dense
         centre, centred = problem.design.offsets[:width], has_intercept(problem.design)
         by_side = _by_rows if len(numbers) < width and problem.penalty else _by_columns
@@ -112,6 +115,13 @@ def _sample(weights: Array, size: int, phase: float) -> tuple[Array, Array]:
     drawn = np.searchsorted(totals[:-1], (np.arange(size) + phase) * (totals[-1] / size), side="right")
     places, counts = np.unique(drawn, return_counts=True)
     return places, counts * (totals[-1] / size)
+
+
+def from_products(products: Array, penalty: float) -> tuple[Array, Callable[[Array], Array]]:
+    """The mean, and a solver for the centred block, from products whose last column is the constant."""
+    sums = products[-1, :-1]
+    mean = sums / (products[-1, -1] or 1)
+    return mean, _factorise(products[:-1, :-1] - mean[:, None] * sums, penalty, _ROUNDING[8])
 
 
 def _by_columns(

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from granum.engines.blocks import Blocks
+from granum.engines.convex.linear import narrow
+from granum.engines.convex.linear.curvature import from_products
 from granum.engines.convex.linear.design import Design, design_of
+from granum.engines.convex.linear.dual import DualDescent, suits_the_dual
 from granum.engines.convex.linear.losses import LOGISTIC, MARGIN, SOFTMAX, SQUARED, Loss
 from granum.engines.convex.linear.model import Lines
 from granum.engines.convex.linear.newton import Newton, Settings, Solution
 from granum.engines.convex.linear.problem import Problem
-from granum.engines.convex.linear.sweeps import Layout
+from granum.engines.convex.linear.sweeps import EVERY_ROW, Layout
 from granum.engines.tiles.grid import middle
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
@@ -43,7 +46,8 @@ class Trainer:
         centre = middle(numbers[:: len(numbers) // _SAMPLE_ROWS | 1]) if intercept else np.zeros(numbers.shape[1])
         unit = 1.0 if weights is None else float(weights.mean())
         self.design: Design = design_of(matrix, centre, intercept)
-        self.costs = np.broadcast_to(1.0, len(numbers)) if weights is None else weights / unit
+        self._weights = None if weights is None else weights / unit
+        self.costs = np.broadcast_to(1.0, len(numbers)) if self._weights is None else self._weights
         self.penalty, self.settings, self.progress = penalty / unit, settings, progress
         self._intercept = intercept
 
@@ -66,11 +70,26 @@ class Trainer:
     def least_squares(self, targets: Array) -> Fit:
         """The loss is (output - target)² / 2."""
         anchor = targets[0] if self._intercept else 0.0
+        if (lines := self._normal_equations(targets, anchor)) is not None:
+            return Fit(lines, 1, True)
         targets = targets - anchor
         unit = max(targets.max(), -targets.min()) or 1.0  # keeps the squares in range
         targets /= unit
         lines, n_iter, converged = self.gather([self._solve(Loss(SQUARED), targets, self.penalty)])
         return Fit(Lines(lines.centre, lines.slopes * unit, lines.intercepts * unit + anchor), n_iter, converged)
+
+    def _normal_equations(self, targets: Array, anchor: float) -> Lines | None:
+        """Newton's one step from zero, in a single pass, if the table is narrow and the products are in range."""
+        design, width = self.design, self.design.dense.shape[1]
+        if design.n_sparse or not 0 < width <= min(narrow.MOST_COLUMNS, len(targets)):
+            return None
+        products = narrow.column_products(design, EVERY_ROW, self._weights, targets, anchor)
+        if not (np.isfinite(products).all() and products[-1, -1] > 1e-200):
+            return None
+        mean, solve = from_products(products[:-1, :-1], self.penalty)
+        slopes = solve(products[-1, :width] - mean * products[-1, width])
+        intercept = anchor + (products[-1, width] / (products[width, width] or 1) - mean @ slopes)
+        return Lines(design.offsets[:width].copy(), slopes[None], np.array([intercept]))
 
     def logistic(self, codes: Array, n_outputs: int) -> Fit:
         if n_outputs == 1:
@@ -87,13 +106,19 @@ class Trainer:
         return self.gather(parallel_map(one, [1] if n_outputs == 1 else range(n_outputs)))
 
     def squared_hinge(self, is_positive: Array) -> Solution:
-        return self._solve(Loss(MARGIN), 2 * is_positive.view(np.int8) - 1, self.penalty / 2)
+        solver = self.solver(Loss(MARGIN), 2 * is_positive.view(np.int8) - 1, self.penalty / 2)
+        if not suits_the_dual(self.design):
+            return solver.solve(solver.first_guess())
+        solution = DualDescent(solver, squared=True).solve(self.settings.tol)
+        return solution if solution.converged else solver.solve(solution.point.coefficients)
 
     def hinge(self, is_positive: Array) -> Solution:
         """The method of multipliers: each round is smooth, and moves every row's margin to undo the smoothing."""
         signs = 2.0 * is_positive - 1
         solver = self.solver(Loss(MARGIN), signs, self.penalty)
         problem, tol = solver.problem, self.settings.tol
+        if suits_the_dual(self.design) and (solution := DualDescent(solver, squared=False).solve(tol)).converged:
+            return solution
         coefficients, shares, smoothing, gap = (
             np.zeros(problem.layout.size),
             np.zeros(len(signs)),

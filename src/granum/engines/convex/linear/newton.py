@@ -46,10 +46,16 @@ class Newton:
         self.problem, self.settings, self._progress = problem, settings, progress
         self._random = generator(settings.seed)
         self._preconditioner: Preconditioner | None = None
+        self._tol, self._floor = settings.tol, 0.0
         self._products = 0  # with the Hessian, since the preconditioner was built
 
     def on(self, problem: Problem) -> "Newton":
         return Newton(problem, self.settings, self._progress)
+
+    def pause(self) -> None:
+        """Between sweeps: a chance to stop, and to show that work goes on."""
+        checkpoint()
+        self._progress.advance(0)
 
     def first_guess(self) -> Array:
         """Zeros; or, on a tall table, a rough fit to a few of the rows, which saves the first steps on them all."""
@@ -61,20 +67,17 @@ class Newton:
         return self.on(problem.part(places)).solve(np.zeros(n_coefficients), _PILOT_TOL).point.coefficients
 
     def solve(self, start: Array, tol: float | None = None, max_iter: int | None = None) -> Solution:
+        """For the squared loss, only the point's coefficients are those of the last step."""
         problem, max_iter = self.problem, max_iter or self.settings.max_iter
-        tol, floor = self.settings.tol if tol is None else tol, _NEGLIGIBLE * float(problem.costs.sum())
-        is_quadratic = problem.terms.loss.kind == SQUARED
+        self._tol, self._floor = tol or self.settings.tol, _NEGLIGIBLE * float(problem.costs.sum())
         point, gain = problem.evaluate(start), np.inf
-        if not np.isfinite(point.objective):
-            raise OverflowError
         for n_iter in range(1, max_iter + 1):
-            small = tol * max(point.objective, floor)
-            step = self._step(point, small, is_settled=is_quadratic or gain < 100 * small)
+            small = self._small(point.objective)
+            step, is_last = self._step(point, is_settled=gain < 100 * small)
             promise = -float(point.gradient @ step) / 2
-            if not np.isfinite(promise):
+            if not np.isfinite(promise + point.objective):
                 raise OverflowError
-            # A quadratic keeps its promise, and a gain below the objective's rounding cannot be checked.
-            if promise <= (small if is_quadratic else 1e-15 * max(point.objective, floor)):
+            if is_last or promise <= 1e-15 * max(point.objective, self._floor):  # too little for rounding to show
                 return Solution(point._replace(coefficients=point.coefficients + step), n_iter, True)
             following = self._search(point, step, promise)
             gain = point.objective - following.objective
@@ -83,52 +86,55 @@ class Newton:
                 return Solution(point, n_iter, True)
         return Solution(point, max_iter, False)
 
-    def _step(self, point: Point, small: float, is_settled: bool) -> Array:
-        """`is_settled` says that the Hessian has changed little since the last step."""
+    def _small(self, objective: float) -> float:
+        return self._tol * max(objective, self._floor)
+
+    def _step(self, point: Point, is_settled: bool) -> tuple[Array, bool]:
+        """A step, and whether it is known to end the work. `is_settled` says that the Hessian has changed little."""
         last, residual = self._preconditioner, -point.gradient
-        if last is not None and last.exact and is_settled:
+        is_quadratic = self.problem.terms.loss.kind == SQUARED
+        if last is not None and last.exact and (is_settled or is_quadratic):
             step = last(residual)
-            if self.problem.terms.loss.kind == SQUARED or residual @ step <= 2 * small:
-                return step
+            if (is_small := bool(residual @ step <= 2 * self._small(point.objective))) or is_quadratic:
+                return step, is_small and is_quadratic
         terms = self.problem.curved_terms()
         if last is None or self._products >= last.cost or last.cost < _CHEAP:
             last = self._preconditioner = Preconditioner(self.problem, terms, self._random)
             self._products = 0
             if last.exact:
-                return last(residual)
-        return self._conjugate_gradients(terms, last, residual, small)
+                return last(residual), False
+        return self._conjugate_gradients(terms, last, residual, point.objective)
 
-    def _conjugate_gradients(self, terms: Terms, precondition: Preconditioner, residual: Array, small: float) -> Array:
+    def _conjugate_gradients(
+        self, terms: Terms, precondition: Preconditioner, residual: Array, objective: float
+    ) -> tuple[Array, bool]:
         step, direction = np.zeros(len(residual)), precondition(residual)
         size = first_size = float(residual @ direction)
         promise, is_quadratic = 0.0, terms.loss.kind == SQUARED
         for count in range(1, _MOST_PRODUCTS + 1):
-            checkpoint()
-            self._progress.advance(0)
+            self.pause()
             product = self.problem.hessian_times(terms, direction)
             self._products += 1
             if not (curvature := float(direction @ product)) > 0:
-                return step if promise else direction
+                return step if promise else direction, False
             length = size / curvature
             step += length * direction
             promise += (gained := length * size / 2)
             residual -= length * product
             preconditioned = precondition(residual)
             size, last_size = float(residual @ preconditioned), size
-            if is_quadratic:  # starting again would only lose what the earlier directions found
-                is_enough = max(count * gained, size) <= small / 10
-            else:
-                is_enough = size <= _FORCING**2 * first_size and count * gained <= 0.5 * promise
-            if is_enough or size <= (1e-20 if is_quadratic else 1e-4) * first_size:
+            if is_quadratic:  # its promise is kept, and starting again would lose what the earlier directions found
+                if max(count * gained, size) <= self._small(objective - promise) or size <= 1e-24 * first_size:
+                    return step, True
+            elif size <= (_FORCING**2 if count * gained <= promise / 2 else 1e-4) * first_size:
                 break
             direction *= size / last_size
             direction += preconditioned
-        return step
+        return step, False
 
     def _search(self, point: Point, step: Array, promise: float) -> Point:
         """The end of the step if the objective has fallen enough there; else about the lowest point on the way."""
-        checkpoint()
-        self._progress.advance(0)
+        self.pause()
         problem = self.problem
         end = problem.evaluate(point.coefficients + step)
         low, high, at_low, at_high = 0.0, 1.0, -2 * promise, float(end.gradient @ step)

@@ -8,7 +8,7 @@ import numpy as np
 
 from granum.engines.convex.linear.design import LANES, Design, buffer_row, has_intercept, sparse_span
 from granum.engines.convex.linear.losses import MARGIN, Loss, assess
-from granum.engines.convex.linear.sweeps import EVERY_ROW, GRADIENT, HESSIAN, Layout, Terms, padded, sweep
+from granum.engines.convex.linear.sweeps import EVERY_ROW, GRADIENT, HESSIAN, Layout, Terms, padded, row_at, sweep
 from granum.runtime.kernel import Array, frozen, kernel, unsigned
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import map_partitions
@@ -134,7 +134,7 @@ class Problem:
 def _add_moments(design: Design, terms: Terms, start: int, stop: int, row: Array, sums: Array, squares: Array) -> None:
     sparse_sums, sparse_squares = sums[len(row) :], squares[len(row) :]
     for place in range(start, stop):
-        i, cost = terms.rows[unsigned(place)] if len(terms.rows) else place, terms.costs[unsigned(place)]
+        i, cost = row_at(terms.rows, place), terms.costs[unsigned(place)]
         buffer_row(design, i, row, 0)
         for j in range(0, len(row), LANES):
             values = load(row, j, LANES)

@@ -83,12 +83,13 @@ def padded(values: Array) -> Array:
     return result
 
 
-def outputs_of(design: Design, coefficients: Array, n_outputs: int, rows: Array = EVERY_ROW) -> Array:
+def outputs_of(design: Design, coefficients: Array, n_outputs: int) -> Array:
     """(outputs, rows). Each sum has one order, so a row's outputs do not depend on the others."""
-    n_rows = len(design.dense if rows is EVERY_ROW else rows)
+    n_rows = len(design.dense)
     outputs = np.empty((n_outputs, round_up(n_rows, LANES)))
     if n_rows:
-        sweep(design, Terms(rows, n_rows, Loss(SQUARED), _NOTHING, _NOTHING, outputs, outputs), OUTPUTS, coefficients)
+        terms = Terms(EVERY_ROW, n_rows, Loss(SQUARED), _NOTHING, _NOTHING, outputs, outputs)
+        sweep(design, terms, OUTPUTS, coefficients)
     return outputs[:, :n_rows]
 
 
@@ -109,16 +110,16 @@ def sweep(design: Design, terms: Terms, mode: int, coefficients: Array) -> tuple
         return _sweep(design, terms, mode, coefficients, start, stop, block, scores, sums), sums
 
     cycles = terms.n_rows * row_cost(design) * (1 + n_outputs) / 2
-    (loss, sums), *others = map_partitions(work, terms.n_rows, _partition_rows(terms.n_rows, cycles, n_sums))
+    (loss, sums), *others = map_partitions(work, terms.n_rows, partition_rows(terms.n_rows, cycles, n_sums))
     for other_loss, other_sums in others:
         loss += other_loss
         sums += other_sums
     return loss, sums
 
 
-def _partition_rows(n_rows: int, cycles: float, n_sums: int) -> int:
+def partition_rows(n_rows: int, cycles: float, n_sums: int) -> int:
     """A power of two of partitions, each with work enough to repay a hand-off and its own copy of the sums."""
-    affordable = min(cycles / max(_LEAST_CYCLES, 8 * n_sums), max(_ENOUGH_PARTITIONS, cycles / _MOST_CYCLES))
+    affordable = min(cycles / max(_LEAST_CYCLES, 32 * n_sums), max(_ENOUGH_PARTITIONS, cycles / _MOST_CYCLES))
     return round_up(-(-n_rows // (1 << int(math.log2(max(1, affordable))))), _MOST_BLOCK_ROWS)
 
 
@@ -139,8 +140,8 @@ def _sweep(
         count = min(len(block), stop - first)
         for i in range(count):
             if len(terms.rows):
-                prefetch_row(design.dense, _row(terms, min(first + i + _AHEAD, stop - 1)))
-            buffer_row(design, _row(terms, first + i), block, i * block.shape[1])
+                prefetch_row(design.dense, row_at(terms.rows, min(first + i + _AHEAD, stop - 1)))
+            buffer_row(design, row_at(terms.rows, first + i), block, i * block.shape[1])
         _multiply_block(block, count, coefficients, scores)
         if design.n_sparse:
             _multiply_sparse(design, terms, first, count, coefficients[n_dense:], scores)
@@ -160,8 +161,8 @@ def _sweep(
 
 
 @inline
-def _row(terms: Terms, place: int) -> int:
-    return terms.rows[unsigned(place)] if len(terms.rows) else place
+def row_at(rows: Array, place: int) -> int:
+    return rows[unsigned(place)] if len(rows) else place
 
 
 @inline
@@ -204,9 +205,9 @@ def _add_block(block: Array, count: int, scores: Array, sums: Array) -> None:
 def _multiply_sparse(design: Design, terms: Terms, first: int, count: int, slopes: Array, scores: Array) -> None:
     stride = (len(scores) + _GROUP - 1) & -_GROUP
     for i in range(count):
-        row = _row(terms, first + i)
+        row = row_at(terms.rows, first + i)
         if len(terms.rows):
-            ahead = design.starts[unsigned(_row(terms, min(first + i + 2, terms.n_rows - 1)))]
+            ahead = design.starts[unsigned(row_at(terms.rows, min(first + i + 2, terms.n_rows - 1)))]
             for at in range(ahead, ahead + 32, 16):
                 prefetch(design.values, at)
                 prefetch(design.columns, at)
@@ -226,7 +227,7 @@ def _multiply_sparse(design: Design, terms: Terms, first: int, count: int, slope
 def _add_sparse(design: Design, terms: Terms, first: int, count: int, scores: Array, sums: Array) -> None:
     stride, last = (len(scores) + _GROUP - 1) & -_GROUP, len(scores) - 1
     for i in range(count):
-        start, stop = sparse_span(design, _row(terms, first + i))
+        start, stop = sparse_span(design, row_at(terms.rows, first + i))
         if not last:
             factor = scores[0, i]
             if factor != 0:
