@@ -10,8 +10,20 @@ import numpy as np
 from granum.engines.blocks import Blocks
 from granum.engines.tiles.rows import copy_rows, eight
 from granum.runtime.kernel import Array, frozen, inline, signed, unsigned
-from granum.runtime.memory import aligned_zeros, round_up
-from granum.runtime.vector import convert, fma, gather_listed, load, splat, store, total
+from granum.runtime.memory import CACHE_LINE, aligned_zeros, round_up
+from granum.runtime.vector import (
+    convert,
+    fma,
+    gather_listed,
+    lane_numbers,
+    lanes_in,
+    load,
+    prefetch,
+    select,
+    splat,
+    store,
+    total,
+)
 
 LANES = 8
 
@@ -77,15 +89,34 @@ def sparse_span(design: Design, row: int) -> tuple[int, int]:
 def sparse_product(design: Design, row: int, slopes: Array) -> float:
     values, columns = design.values, design.columns
     at, stop = sparse_span(design, row)
-    sums = splat(0.0, LANES)
-    while at + LANES <= stop:
-        sums = fma(eight(values, at), gather_listed(slopes, columns, at), sums)
+    sums, last = splat(0.0, LANES), min(stop, len(values) - LANES)
+    while at < last:  # lanes that run on into the next row are masked, which costs less than a loop over the rest
+        sums = fma(select(lane_numbers(LANES) < stop - at, eight(values, at), 0.0), gather_listed(slopes, columns, at), sums)
         at += LANES
-    product = total(sums)
-    while at < stop:
-        product += values[unsigned(at)] * slopes[columns[unsigned(at)]]
-        at += 1
-    return product
+    for place in range(at, stop):  # the same sums, where a whole vector would leave the array
+        value = select(lane_numbers(LANES) == (place - at) % LANES, splat(np.float64(values[place]), LANES), 0.0)
+        sums = fma(value, slopes[columns[place]], sums)
+    return total(sums)
+
+
+@inline
+def prefetch_dense(design: Design, row: int) -> None:
+    """The processor goes on by itself after a row's first few cache lines."""
+    width, line = design.dense.shape[1], lanes_in(design.dense, CACHE_LINE)
+    at, last = row * width, row * width + min(width - 1, 8 * line)
+    while at < last:
+        prefetch(design.dense, at)
+        at += line
+    prefetch(design.dense, last)
+
+
+@inline
+def prefetch_sparse(design: Design, row: int) -> None:
+    start, stop = sparse_span(design, row)
+    for at in range(start, min(stop, start + 128), 16):
+        prefetch(design.values, at)
+        prefetch(design.values, at + 8)
+        prefetch(design.columns, at)
 
 
 @inline

@@ -5,9 +5,8 @@ The tile engine is quicker for many columns, but its panels are wider than most 
 
 import numpy as np
 
-from granum.engines.convex.linear.design import LANES, Design, buffer_row
+from granum.engines.convex.linear.design import LANES, Design, buffer_row, prefetch_dense
 from granum.engines.convex.linear.sweeps import partition_rows, row_at
-from granum.engines.tiles.rows import prefetch_row
 from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
 from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.partitions import map_partitions
@@ -56,7 +55,7 @@ def _add_products(
     for first in range(start, stop, _BLOCK_ROWS):
         count = min(_BLOCK_ROWS, stop - first)
         for i in range(count):
-            prefetch_row(design.dense, row_at(rows, min(first + i + _BLOCK_ROWS, stop - 1)))
+            prefetch_dense(design, row_at(rows, min(first + i + _BLOCK_ROWS, stop - 1)))
             buffer_row(design, row_at(rows, first + i), block, i * room)
             if len(targets):
                 block[i, design.dense.shape[1] + 1] = targets[unsigned(first + i)] - anchor

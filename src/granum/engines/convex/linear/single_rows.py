@@ -1,7 +1,13 @@
 """Steps on one row and one output's coefficients, for the methods that visit rows in a random order."""
 
-from granum.engines.convex.linear.design import LANES, Design, sparse_product, sparse_span
-from granum.engines.tiles.rows import prefetch_row
+from granum.engines.convex.linear.design import (
+    LANES,
+    Design,
+    prefetch_dense,
+    prefetch_sparse,
+    sparse_product,
+    sparse_span,
+)
 from granum.runtime.kernel import Array, inline, kernel, signed, unsigned
 from granum.runtime.seeds import random_below
 from granum.runtime.vector import fma, load, prefetch, splat, store, total
@@ -21,14 +27,10 @@ def shuffle(order: Array, random: Array) -> None:
 def prefetch_ahead(design: Design, order: Array, place: int) -> int:
     """Start fetching a row that comes soon after `order[place]`, and return its number."""
     row = signed(order[unsigned(min(place + _AHEAD, len(order) - 1))])
-    prefetch_row(design.dense, row)
+    prefetch_dense(design, row)
     if design.n_sparse:
         prefetch(design.starts, row)
-        start, stop = sparse_span(design, signed(order[unsigned(min(place + _AHEAD // 2, len(order) - 1))]))
-        for at in range(start, min(stop, start + 128), 16):
-            prefetch(design.values, at)
-            prefetch(design.values, at + 8)
-            prefetch(design.columns, at)
+        prefetch_sparse(design, signed(order[unsigned(min(place + _AHEAD // 2, len(order) - 1))]))
     return row
 
 

@@ -13,17 +13,18 @@ from granum.engines.convex.linear.design import (
     LANES,
     Design,
     buffer_row,
+    prefetch_dense,
+    prefetch_sparse,
     row_cost,
     sparse_column,
     sparse_product,
     sparse_span,
 )
 from granum.engines.convex.linear.losses import SQUARED, Loss, assess, bend
-from granum.engines.tiles.rows import prefetch_row
 from granum.runtime.kernel import Array, frozen, inline, kernel, subroutine, unsigned
 from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.partitions import map_partitions
-from granum.runtime.vector import Vector, concatenate, every_other, fma, lane, load, prefetch, splat, store
+from granum.runtime.vector import Vector, concatenate, every_other, fma, lane, load, splat, store
 
 OUTPUTS, GRADIENT, HESSIAN = range(3)
 EVERY_ROW = frozen(np.empty(0, np.int64))
@@ -139,8 +140,7 @@ def _sweep(
     for first in range(start, stop, len(block)):
         count = min(len(block), stop - first)
         for i in range(count):
-            if len(terms.rows):
-                prefetch_row(design.dense, row_at(terms.rows, min(first + i + _AHEAD, stop - 1)))
+            prefetch_dense(design, row_at(terms.rows, min(first + i + len(block), stop - 1)))
             buffer_row(design, row_at(terms.rows, first + i), block, i * block.shape[1])
         _multiply_block(block, count, coefficients, scores)
         if design.n_sparse:
@@ -206,11 +206,7 @@ def _multiply_sparse(design: Design, terms: Terms, first: int, count: int, slope
     stride = (len(scores) + _GROUP - 1) & -_GROUP
     for i in range(count):
         row = row_at(terms.rows, first + i)
-        if len(terms.rows):
-            ahead = design.starts[unsigned(row_at(terms.rows, min(first + i + 2, terms.n_rows - 1)))]
-            for at in range(ahead, ahead + 32, 16):
-                prefetch(design.values, at)
-                prefetch(design.columns, at)
+        prefetch_sparse(design, row_at(terms.rows, min(first + i + _AHEAD // 2, terms.n_rows - 1)))
         if len(scores) == 1:
             scores[0, i] += sparse_product(design, row, slopes)
             continue
