@@ -21,7 +21,7 @@ from granum.runtime.vector import fma, load, prefetch, splat, store, total
 
 _SCALE, _SQUARED_NORM, _SCALES = range(3)  # of each output's vector; the last is the sum over the averaged iterates
 _LEAST_SCALE, _LEAST_AVERAGED_SCALE = 1e-60, 1e-6  # the sum of the iterates loses as many digits as the scale falls
-_BLOCK_CELLS, _MOST_BLOCK_ROWS = 2500, 8
+_BLOCK_ROWS = 4
 _CALL_CYCLES, _THREAD_CYCLES = 1 << 27, 1 << 21
 
 
@@ -90,7 +90,8 @@ def _new_task(design: Design, codes: Array, shares: Array, start: Array, first_c
     states[:, _SCALE], states[:, _SQUARED_NORM] = 1, np.square(start).sum(axis=1)
     size, width = schedule.batch_size, len(design.offsets)
     violators = aligned_zeros(size, np.int64)
-    block = aligned_zeros((round_up(min(_BLOCK_CELLS // width + 1, _MOST_BLOCK_ROWS), size), width), np.float64)
+    n_rows = 1 if design.n_sparse else _BLOCK_ROWS  # fetching several sparse rows at once would stall
+    block = aligned_zeros((round_up(n_rows, size), width), np.float64)
     return _Task(codes, shares, first_code, schedule.penalty, vectors, corrections, states, violators, block)
 
 
