@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from benchmarks import tables
 from benchmarks.case import OURS, Case, Entry
 from benchmarks.cases.svm import _standardised as standardised
+from benchmarks.entries import estimator_entry
 
 
 def documents(n_rows: int = 100_000, n_classes: int = 2, n_words: int = 50_000) -> tables.Table:
@@ -97,6 +98,18 @@ def _pegasos(table: tables.Table) -> Case:
     return _case(table, lambda model, t: _shortfalls(model, t).sum(), makers)
 
 
+def _transductive(table: tables.Table, share: float) -> Case:
+    """The peer is our own SVM with every label, so the target is a ratio above 0.1."""
+    import granum as gr
+
+    labels = np.where(np.arange(len(table.y)) < share * len(table.y), table.y, np.nan)
+    entries = {
+        OURS: lambda: estimator_entry(gr.TransductiveSVC, replace(table, y=labels)),
+        "every label": lambda: estimator_entry(gr.LinearSVC, table),
+    }
+    return Case(entries, table.measure)
+
+
 def _first(table: tables.Table, n_rows: int) -> tables.Table:
     return replace(table, X=table.X[:n_rows], y=table.y[:n_rows])
 
@@ -123,5 +136,7 @@ CASES = {
     "linear/ridge-tall": lambda: _ridge(tables.tall(classes=False)),
     "linear/ridge-images": lambda: _ridge(tables.images()),
     "linear/pegasos-images": lambda: _pegasos(tables.images()),
+    "linear/transductive-1%": lambda: _transductive(documents(), 0.01),
+    "linear/transductive-10%": lambda: _transductive(documents(), 0.1),
     "linear/logistic-one-row": lambda: _logistic(tables.tall(5000, 1), calls=200),
 }

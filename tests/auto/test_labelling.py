@@ -77,10 +77,10 @@ def test_it_says_when_the_unlabelled_rows_helped_or_hurt():
     texts = [" ".join(f"{'ab'[code]}{word}" for word in random.integers(500, size=5)) for code in y]
     table = {"text": texts, "kind": [*y[:100].tolist(), *[None] * 1400]}  # most words are in no labelled row
     result = gr.machine_label(table, "kind", estimator=gr.TransductiveSVC(C=10))
-    assert (result.unlabelled_effect, result.method) == ("helped", "TransductiveSVC, with the unlabelled rows")
+    assert (result.unlabelled_effect, result.used_unlabelled) == ("helped", True)
     misled = gr.TransductiveSVC(class_shares={0: 0.02, 1: 0.98}, unlabeled_weight=20, C=0.001)
     result = gr.machine_label(table, "kind", estimator=misled)
-    assert (result.unlabelled_effect, result.method) == ("hurt", "TransductiveSVC, on the labelled rows alone")
+    assert (result.unlabelled_effect, result.used_unlabelled) == ("hurt", False)
 
 
 def test_labels_from_the_top_of_a_sorted_file_are_called_out():

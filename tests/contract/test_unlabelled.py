@@ -45,6 +45,7 @@ def test_a_stated_mark_is_a_blank_in_fitting_and_scoring(model, names, mark):
     expected = clone(model).fit(X, hide(names[y]))
     model.set_params(unlabeled=mark).fit(X, hide(names[y], mark))
     assert_same(outputs(model, X), outputs(expected, X))
+    assert_same(outputs(clone(model).fit(X, pl.Series(hide(names[y], mark), strict=False)), X), outputs(expected, X))
     assert model.score(X, hide(names[y], mark)) == expected.score(X[::3], names[y][::3])
 
 

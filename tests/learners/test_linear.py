@@ -196,3 +196,13 @@ def test_a_class_without_rows_is_never_predicted(kind, n_classes, present):
     table, rows = kind().fit(X, y)._encode(X), np.flatnonzero(np.isin(y, present))
     model = kind()._fit_encoded(table.take(rows), y[rows].astype(np.int32), None, np.arange(n_classes))
     assert np.unique(model.predict(X)).tolist() == present
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+def test_raw_counts_of_many_words_reach_the_optimum_with_a_free_intercept(loss):
+    random = np.random.default_rng(0)
+    counts = random.poisson(np.geomspace(0.3, 30, 200)[:, None] / np.arange(1, 601))
+    y, weights = (counts[:, 3] + random.normal(size=200) > 1).astype(int), random.uniform(0.5, 2, 200)
+    model = gr.LinearSVC(loss=loss).fit(sparse.csr_array(counts), y, weights)
+    best = gr.LinearSVC(loss=loss, standardize=False, tol=1e-7, max_iter=1000).fit(counts, y, weights)
+    assert objective(model, counts, y, weights) == pytest.approx(objective(best, counts, y, weights), rel=2e-4)

@@ -107,3 +107,14 @@ def test_one_unlabelled_row_does_not_outweigh_the_labelled_ones():
 def test_unlabelled_rows_that_all_tie_are_survived(kernel):
     model = gr.TransductiveSVC(kernel=kernel).fit([[-1], [1], *[[0]] * 9], [0, 1, *[None] * 9])
     assert model.predict([[-1], [1]]).tolist() == [0, 1]
+
+
+def test_on_more_words_than_rows_the_model_is_the_svm_of_its_own_guesses():
+    random, y = np.random.default_rng(0), np.arange(300) % 2
+    X = sparse.csr_array(random.poisson(np.where(np.arange(400) % 2 == y[:, None], 0.04, 0.01)))
+    unknown = np.isnan(labels := hidden(y, 20))
+    outputs = gr.TransductiveSVC(tol=1e-9).fit(X, labels).decision_function(X)
+    guesses = np.where(unknown, outputs > np.median(outputs[unknown]), y)
+    plain = gr.LinearSVC(tol=1e-9).fit(X, guesses, sample_weight=np.where(unknown, 40 / 260, 1))
+    np.testing.assert_allclose(outputs, plain.decision_function(X), atol=1e-3)
+    assert np.mean(guesses == y) > gr.LinearSVC().fit(X[~unknown], y[~unknown]).score(X, y)

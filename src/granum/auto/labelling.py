@@ -31,7 +31,8 @@ class MachineLabels:
     table: Any
     columns: AddedNames
     model: Any
-    method: str
+    learner: str
+    used_unlabelled: bool
     n_expert: int
     n_machine: int
     n_doubtful: int
@@ -47,7 +48,8 @@ class MachineLabels:
     def __repr__(self) -> str:
         doubtful = f", and {self.n_doubtful:,} were left blank as doubtful" * bool(self.n_doubtful)
         lines = [f"{self.n_expert:,} rows have an expert's label; {self.n_machine:,} got the machine's{doubtful}."]
-        lines += [f"Learner: {self.method}."]
+        rows = "with the unlabelled rows" if self.used_unlabelled else "on the labelled rows alone"
+        lines += [f"Learner: {self.learner}, {rows}."]
         if self.n_tested:
             low, high = self.accuracy_interval
             lines += [
@@ -60,7 +62,7 @@ class MachineLabels:
                 "No held-out row reached the least confidence, so the accuracy of the machine's labels is unknown."
             ]
         if self.unlabelled_effect is not None:
-            without, with_them = self.accuracies[self.method.partition(",")[0]]
+            without, with_them = self.accuracies[self.learner]
             verdict = "made no clear difference" if self.unlabelled_effect == "unclear" else self.unlabelled_effect
             lines += [f"The unlabelled rows {verdict}: {with_them:.1%} right with them, and {without:.1%} without."]
         if self.differing_columns:
@@ -173,7 +175,8 @@ def _account(labeller: Labeller, table: Any, names: AddedNames) -> MachineLabels
         table=table,
         columns=names,
         model=labeller.model_,
-        method=f"{best.name}, {'with the unlabelled rows' if best.uses_unlabelled else 'on the labelled rows alone'}",
+        learner=best.name,
+        used_unlabelled=best.uses_unlabelled,
         n_expert=len(given),
         n_machine=n_machine,
         n_doubtful=len(labeller.confidence_) - n_machine,

@@ -66,6 +66,11 @@ def stem_of(file: Path) -> str:
     return Path(file.name.removesuffix(".gz")).stem
 
 
+def rows_named_after(file: Path, kind: str) -> Path:
+    """The default place for a file's rows with columns of ours, in the current folder."""
+    return Path(f"{stem_of(file)}-{kind}{'.parquet' if file.suffix.lower() in ('.parquet', '.pq') else '.csv'}")
+
+
 def check_output(output: Path, inputs: Sequence[Path], option: str = "--output") -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs by any name."""
     from granum.store.atomic import check_writable

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import granum
-from granum.cli.options import FileOptions, check_output, stem_of
+from granum.cli.options import FileOptions, check_output, rows_named_after, stem_of
 from granum.cli.rows import check_new_names, check_rows_output, results_of, write_rows
 from granum.cli.terminal import show
 from granum.runtime.errors import GranumError, warn
@@ -27,9 +27,8 @@ class Outputs:
     @classmethod
     def checked(cls, file: Path, kind: str, rows: Path | None, model: Path | None, picture: Path | None) -> Self:
         """Those that are not given are named after the input and `kind`, in the current folder."""
-        name = f"{stem_of(file)}-{kind}"
-        ending = ".parquet" if file.suffix.lower() in (".parquet", ".pq") else ".csv"
-        chosen = cls(rows or Path(name + ending), model or Path(f"{name}.granum"), picture or Path(f"{name}.png"))
+        name, rows = f"{stem_of(file)}-{kind}", rows or rows_named_after(file, kind)
+        chosen = cls(rows, model or Path(f"{name}.granum"), picture or Path(f"{name}.png"))
         check_rows_output(chosen.rows, [file])
         check_output(chosen.model, [file], "--model")
         check_output(chosen.picture, [file], "--plot")

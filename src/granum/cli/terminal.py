@@ -18,6 +18,8 @@ _TERMS = {
     r"For classes, use a classifier\.$": "Pass it to --missing if it is a gap, or pass --task classification.",
     "^roles ": "--role ",
     "^random_state ": "--seed ",
+    "^min_confidence ": "--min-confidence ",
+    r"\bunlabeled=": "--unlabeled ",
     r"which \w+ was fitted": "which the model was fitted",
 }
 

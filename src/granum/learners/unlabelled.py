@@ -77,7 +77,7 @@ def blank_out(y: Values, unlabeled: str | float | None) -> Values:
     if unlabeled is None or unlabeled == "auto":
         return y
     if isinstance(y, Levels):
-        return replace(y, codes=np.where(_holds(y, unlabeled), -1, y.codes))
+        return replace(y, codes=np.where(_holds(y, unlabeled), np.intp(-1), y.codes))  # codes may be unsigned
     if isinstance(y, Numbers) and not isinstance(unlabeled, str):
         return replace(y, gaps=y.missing() | _holds(y, unlabeled))
     raise GranumError(
