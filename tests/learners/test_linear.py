@@ -206,3 +206,13 @@ def test_raw_counts_of_many_words_reach_the_optimum_with_a_free_intercept(loss):
     model = gr.LinearSVC(loss=loss).fit(sparse.csr_array(counts), y, weights)
     best = gr.LinearSVC(loss=loss, standardize=False, tol=1e-7, max_iter=1000).fit(counts, y, weights)
     assert objective(model, counts, y, weights) == pytest.approx(objective(best, counts, y, weights), rel=2e-4)
+
+
+@pytest.mark.parametrize("seed", [0, 6])
+def test_rows_that_cross_the_margin_do_not_end_the_fit_early(seed):
+    random = np.random.default_rng(seed)
+    kinds, kind = random.integers(4, size=(25, 16)), random.integers(25, size=1500)
+    codes = np.where(random.random((1500, 16)) < 0.05, random.integers(4, size=(1500, 16)), kinds[kind])
+    X, y = np.eye(4)[codes].reshape(1500, -1), kind % 2
+    model, tight = (gr.LinearSVC(C=100, standardize=False, tol=tol).fit(X, y) for tol in (1e-4, 1e-12))
+    assert objective(model, X, y) == pytest.approx(objective(tight, X, y), rel=1e-4)

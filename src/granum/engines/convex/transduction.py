@@ -61,7 +61,7 @@ def transduce(machine: Refits, signs: Array, costs: Array, share: float) -> Tran
         for _ in range(_ROUNDS_AT_A_LEVEL):
             if refit_and_swap(exactly=False) <= _SETTLED * len(unknown):
                 break
-    settled = any(not refit_and_swap(exactly=True) for _ in range(_MOST_ROUNDS))
+    settled = any(not (refit_and_swap(exactly=False) or refit_and_swap(exactly=True)) for _ in range(_MOST_ROUNDS))
     cut = outputs[unknown][guesses < 0].max(initial=outputs[unknown].min())
     return Transduction(signs, outputs - cut, settled)
 

@@ -23,6 +23,8 @@ _CHEAP = 6  # sweeps: a preconditioner that costs less is formed afresh for ever
 _MOST_PRODUCTS = 500  # for one step
 _NEGLIGIBLE = 1e-12  # of the total cost: an objective that counts as zero
 _ENOUGH_DECREASE, _FLAT, _MOST_TRIALS = 0.05, 0.1, 60
+_NEAR = 100  # times the tolerance: a gain from which the end is in sight
+_CROSSING = 0.005  # of the rows inside the margin
 _PILOT_SHARE, _PILOT_ROWS, _PILOT_TOL = 16, 64, 1e-2  # one row in 16, if that leaves 64 for each coefficient
 
 
@@ -70,19 +72,22 @@ class Newton:
         """For the squared loss, only the point's coefficients are those of the last step."""
         problem, max_iter = self.problem, max_iter or self.settings.max_iter
         self._tol, self._floor = tol or self.settings.tol, _NEGLIGIBLE * float(problem.costs.sum())
-        point, gain = problem.evaluate(start), np.inf
+        point, is_settled = problem.evaluate(start), False
         for n_iter in range(1, max_iter + 1):
             small = self._small(point.objective)
-            step, is_last = self._step(point, is_settled=gain < 100 * small)
+            step, is_last = self._step(point, is_settled)
             promise = -float(point.gradient @ step) / 2
             if not np.isfinite(promise + point.objective):
                 raise OverflowError
             if is_last or promise <= 1e-15 * max(point.objective, self._floor):  # too little for rounding to show
                 return Solution(point._replace(coefficients=point.coefficients + step), n_iter, True)
+            curved = problem.curved_rows() if promise <= _NEAR * small else None
             following = self._search(point, step, promise)
             gain = point.objective - following.objective
             point = following if gain > 0 else point
-            if gain <= 0 or max(promise, gain) <= small:
+            # While rows cross their margins the Hessian jumps, and a small step says little of what is left to gain.
+            is_settled = curved is not None and np.sum(curved != problem.curved_rows()) <= _CROSSING * curved.sum()
+            if gain <= 0 or max(promise, gain) <= (small if is_settled else small / _NEAR):
                 return Solution(point, n_iter, True)
         return Solution(point, max_iter, False)
 

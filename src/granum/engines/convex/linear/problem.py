@@ -97,6 +97,10 @@ class Problem:
 
         return slope
 
+    def curved_rows(self) -> Array:
+        """Which rows are inside their margin; no rows, for a loss that has none."""
+        return self.terms.curvature[0, : self.n_rows * (self.terms.loss.kind == MARGIN)] > 0
+
     def curved_terms(self) -> Terms:
         """The terms that the Hessian needs: a row beyond its margin adds nothing to it."""
         terms = self.terms
