@@ -32,6 +32,7 @@ def methods(is_text: bool) -> dict:
     return {
         "Transductive SVM": (gr.LinearSVC(C=cost), gr.TransductiveSVC(C=cost)),
         "Self-training": (base := gr.LogisticRegression(C=cost), gr.SelfTrainingClassifier(base)),
+        "Gaussian mixture": (gr.GaussianMixtureClassifier(), gr.GaussianMixtureClassifier()),
     }
 
 

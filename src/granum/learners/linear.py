@@ -26,7 +26,7 @@ from granum.table.encoding import Roles
 _CLASS_PARAMETERS = """class_weight : "balanced" or dict, optional
         A weight for each class, which multiplies its rows' weights.
     random_state : int, default 0
-        The seed of the samples of rows that speed up a large fit. It changes the model only within `tol`."""
+        The seed of the solver's samples and orders of rows. It changes the model only within `tol`."""
 
 
 class _Infinity(Rule):
@@ -47,7 +47,7 @@ class Ridge(NewtonModel, Regressor):
     tol : float, default 1e-4
         The last step is the first to move the predictions by less than about this share of their errors.
     max_iter : int, default 100
-        The most steps, after which it warns. Two are usual.
+        The most steps, after which it warns. One or two are usual.
     {TABLE_PARAMETERS}
 
     Attributes
