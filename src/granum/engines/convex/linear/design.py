@@ -91,7 +91,9 @@ def sparse_product(design: Design, row: int, slopes: Array) -> float:
     at, stop = sparse_span(design, row)
     sums, last = splat(0.0, LANES), min(stop, len(values) - LANES)
     while at < last:  # lanes that run on into the next row are masked, which costs less than a loop over the rest
-        sums = fma(select(lane_numbers(LANES) < stop - at, eight(values, at), 0.0), gather_listed(slopes, columns, at), sums)
+        sums = fma(
+            select(lane_numbers(LANES) < stop - at, eight(values, at), 0.0), gather_listed(slopes, columns, at), sums
+        )
         at += LANES
     for place in range(at, stop):  # the same sums, where a whole vector would leave the array
         value = select(lane_numbers(LANES) == (place - at) % LANES, splat(np.float64(values[place]), LANES), 0.0)
