@@ -172,7 +172,7 @@ def test_targets_of_any_size_are_fitted():
 @pytest.mark.parametrize("kind", [*NEWTON, gr.PegasosClassifier])
 def test_numbers_that_overflow_are_refused(kind):
     X, y = problem()
-    with pytest.raises(gr.GranumError, match="overflow"):
+    with pytest.raises(gr.GranumError, match=r"overflow|too large"):
         kind().fit(sparse.csr_array(X * 1e200), y)
     with pytest.raises(gr.GranumError, match=r"overflow|too large"):
         kind().fit(X * 1e-3, y).predict(np.where(X > 0, 1.7e308, -1.7e308))

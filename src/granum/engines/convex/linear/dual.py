@@ -1,8 +1,8 @@
 """Dual coordinate descent (Hsieh et al., 2008), for an SVM on fewer sparse rows than columns.
 
 There nearly any labels can be fitted, so rows cross their margins at every Newton step and the steps are cut short. In
-the dual the same rows are nearly independent, and a few passes settle them. The intercept is free of the penalty because
-it also moves after each pass, as the multiplier of the dual's one equation.
+the dual the same rows are nearly independent, and a few passes settle them. The intercept has no penalty because it
+also moves after each pass, as the multiplier of the dual's one equation.
 """
 
 from typing import NamedTuple
