@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from granum.engines.trees.boosting import losses
 from granum.engines.trees.boosting.edges import MOST_BINS
-from granum.engines.trees.boosting.fit import BoostingSettings, fit_boosting
+from granum.engines.trees.boosting.fit import Booster, BoostingSettings
 from granum.engines.trees.model import Trees
 from granum.engines.trees.predict import predict_sums
 from granum.learners.base import Classifier, Regressor
@@ -108,12 +108,16 @@ class _Boosting(Explains):
     tol: float
     random_state: RandomState
 
+    def _resuming(self, paused: list[Any]) -> Self:
+        """Have the next fit carry on from others that were given this list, and that differed only in rounds."""
+        self._paused = paused
+        return self
+
     def _boost(self, table: EncodedTable, y: Array, weights: Array | None, loss: losses.Loss) -> None:
         if weights is not None and (mean := weights.mean()) < 1:
             weights = weights / mean
         seed, size = root_seed(self.random_state), table.n_rows if weights is None else np.maximum(weights, 1).sum()
         settings = BoostingSettings(
-            n_rounds=int(self.n_estimators),
             learning_rate=float(self.learning_rate),
             max_leaves=self.max_leaf_nodes and int(self.max_leaf_nodes),
             max_depth=self.max_depth and int(self.max_depth),
@@ -127,7 +131,10 @@ class _Boosting(Explains):
             tolerance=float(self.tol),
             seed=seed,
         )
-        boosted = fit_boosting(table.blocks, y, weights, self._hold_out(y, seed), loss, settings)
+        paused = self.__dict__.pop("_paused", [])
+        if not paused:
+            paused.append(Booster(table.blocks, y, weights, self._hold_out(y, seed), loss, settings))
+        boosted = paused[0].fit(int(self.n_estimators))
         self.trees_, self.baseline_ = boosted.trees, boosted.baseline
         self.feature_importances_ = table.schema.sum_by_column(boosted.gains / (boosted.gains.sum() or 1))
         self.validation_score_ = -boosted.held_out_losses

@@ -112,12 +112,7 @@ class KernelMachine(Learner):
     def _gamma(self, matrix: Blocks, weights: Array | None) -> float:
         if self.gamma != "scale" or self.kernel in ("linear", "precomputed"):
             return 1 / matrix.n_features if isinstance(self.gamma, str) else float(self.gamma)
-        variance = np.square(summarize(matrix.numbers, weights)[2]).sum()
-        if (csr := matrix.sparse) is not None:
-            shares = np.full(matrix.n_rows, 1 / matrix.n_rows) if weights is None else weights / weights.sum()
-            csr = csr.astype(np.float64)
-            variance += (shares @ csr.power(2) - (shares @ csr) ** 2).sum()
-        return float(1 / variance) if variance > 1e-300 else 1.0
+        return scaled_gamma(matrix, weights)
 
     def _keep_fit(self, fit: Fit, table: EncodedTable) -> None:
         support = fit.machine.support
@@ -214,3 +209,13 @@ class KernelMachine(Learner):
         if self.kernel == "precomputed":
             tags.input_tags.pairwise, tags.input_tags.sparse, tags.input_tags.allow_nan = True, False, False
         return tags
+
+
+def scaled_gamma(matrix: Blocks, weights: Array | None) -> float:
+    """One over the sum of the columns' variances."""
+    variance = np.square(summarize(matrix.numbers, weights)[2]).sum()
+    if (csr := matrix.sparse) is not None:
+        shares = np.full(matrix.n_rows, 1 / matrix.n_rows) if weights is None else weights / weights.sum()
+        csr = csr.astype(np.float64)
+        variance += (shares @ csr.power(2) - (shares @ csr) ** 2).sum()
+    return float(1 / variance) if variance > 1e-300 else 1.0

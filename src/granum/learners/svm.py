@@ -139,8 +139,12 @@ class SVC(KernelMachine, Classifier):
         return self._machine.decide(self._matrix(table), lambda d: class_scores(d, len(self.classes_)).argmax(axis=1))
 
     def _predict_proba(self, table: EncodedTable) -> Array:
+        return probabilities(self._margins(table), self.temperature_)
+
+    def _margins(self, table: EncodedTable) -> Array:
+        """Each class's decision value against the row's winner."""
         behind = self._machine.decide(self._matrix(table), partial(deficits, n_classes=len(self.classes_)))
-        return probabilities(np.where(self._present, behind, -np.inf), self.temperature_)
+        return np.where(self._present, behind, -np.inf)
 
     def decision_function(self, X: Any) -> Array:
         """With two classes, a value for each row that is positive for the second.

@@ -5,6 +5,7 @@ Numba's own `prange` either aborts when two Python threads use it or dies in a f
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -82,6 +83,29 @@ def checkpoint() -> None:
     for signal in _stop_signals.get():
         if signal.is_set():
             raise _Abandoned
+
+
+class _Deadline(threading.Event):
+    def __init__(self, moment: float) -> None:
+        super().__init__()
+        self._moment = moment
+
+    def is_set(self) -> bool:
+        return time.monotonic() >= self._moment
+
+
+@contextmanager
+def deadline(moment: float) -> Iterator[None]:
+    """Raise TimeoutError from a block at its first checkpoint after a moment of `time.monotonic`."""
+    token = _stop_signals.set((*_stop_signals.get(), _Deadline(moment)))
+    try:
+        try:
+            yield
+        finally:
+            _stop_signals.reset(token)
+    except _Abandoned:
+        checkpoint()  # the signal may have come from further out
+        raise TimeoutError from None
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

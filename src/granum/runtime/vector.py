@@ -16,9 +16,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 Vector = Any  # in annotations
 
 _chosen_features = getattr(config, "CPU_FEATURES", None)
-_features = binding.get_host_cpu_features().flatten() if _chosen_features is None else _chosen_features
-REGISTER_BYTES = 64 if "+avx512f" in _features else 32 if "+avx" in _features else 16
-REGISTER_COUNT = 32 if "+avx512f" in _features or "+neon" in _features else 16
+FEATURES = binding.get_host_cpu_features().flatten() if _chosen_features is None else _chosen_features
+REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
+REGISTER_COUNT = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
 
 _I32 = ir.IntType(32)
 _PAIR_INSTRUCTIONS = (
@@ -362,7 +362,7 @@ def _pair_products(builder: Any, a: Any, b: Any) -> Any:
     """For int32 lanes that each hold two int16: low times low, plus high times high."""
     lanes = a.type.count
     a, b = (builder.bitcast(x, ir.VectorType(ir.IntType(16), 2 * lanes)) for x in (a, b))
-    name, width = next(((name, n) for feature, name, n in _PAIR_INSTRUCTIONS if feature in _features), ("", 0))
+    name, width = next(((name, n) for feature, name, n in _PAIR_INSTRUCTIONS if feature in FEATURES), ("", 0))
     if not 0 < width <= lanes:
         wide = ir.VectorType(_I32, lanes)
         low, high = (

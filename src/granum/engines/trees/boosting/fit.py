@@ -25,7 +25,6 @@ _NO_VALUES = np.empty(0)
 
 @dataclass(frozen=True)
 class BoostingSettings:
-    n_rounds: int
     learning_rate: float
     max_leaves: int | None
     max_depth: int | None
@@ -54,64 +53,75 @@ class _Sample(NamedTuple):
     weights: Array  # as `Rows` takes them
 
 
-def fit_boosting(
-    blocks: Blocks, y: Array, weights: Array | None, held_out: Array | None, loss: Loss, settings: BoostingSettings
-) -> Boosted:
-    """`held_out` marks the rows that only decide when to stop; the best round is kept. Weights are positive."""
-    n_rows, n_outputs = len(y), loss.n_outputs
-    training = slice(None) if held_out is None else np.flatnonzero(~held_out)
-    training_weights = None if weights is None else weights[training]
-    baseline = loss.baseline(y[training], training_weights)
-    n_growers, n_members = _share_threads(blocks, n_outputs)
-    binned = bin_table(blocks, weights, settings.max_bins, settings.min_leaf, n_members)
-    sizes = plan_sizes(weights, n_rows)
-    rules = _rules(binned[0], loss, baseline, settings, n_rows, *sizes[:2])
-    growers = [Grower(binned, rules, n_outputs, n_members) for _ in range(n_growers)]
-    scores = np.repeat(baseline[:, None], n_rows, axis=1)
-    gradients, hessians = (
-        np.zeros((n_outputs, n_rows + LANES), np.float32),
-        np.ones((n_outputs, n_rows + LANES), np.float32),
-    )
-    random, sample = generator(settings.seed), _sample(None if held_out is None else ~held_out, weights, n_rows)
-    watcher = None if held_out is None else _Watcher(loss, y, weights, np.flatnonzero(held_out), scores, settings)
-    kept: list[tuple[Part, Array]] = []
+class Booster:
+    """A fit that can be carried on. `held_out` marks the rows that only decide when to stop. Weights are positive."""
 
-    def differentiate(start: int, stop: int) -> None:
-        loss.derivatives(y[start:stop], scores[:, start:stop], gradients[:, start:stop], hessians[:, start:stop])
+    def __init__(
+        self, blocks: Blocks, y: Array, weights: Array | None, held_out: Array | None, loss: Loss, settings: BoostingSettings
+    ) -> None:
+        self._blocks, self._y, self._weights, self._held_out = blocks, y, weights, held_out
+        self._loss, self._settings, self._random = loss, settings, generator(settings.seed)
+        n_rows, n_outputs = len(y), loss.n_outputs
+        self._training = slice(None) if held_out is None else np.flatnonzero(~held_out)
+        self._training_weights = None if weights is None else weights[self._training]
+        self._baseline = loss.baseline(y[self._training], self._training_weights)
+        n_growers, n_members = _share_threads(blocks, n_outputs)
+        binned = bin_table(blocks, weights, settings.max_bins, settings.min_leaf, n_members)
+        self._sizes = plan_sizes(weights, n_rows)
+        self._rules = _rules(binned[0], loss, self._baseline, settings, n_rows, *self._sizes[:2])
+        self._growers = [Grower(binned, self._rules, n_outputs, n_members) for _ in range(n_growers)]
+        self._scores = np.repeat(self._baseline[:, None], n_rows, axis=1)
+        self._gradients = np.zeros((n_outputs, n_rows + LANES), np.float32)
+        self._hessians = np.ones_like(self._gradients)
+        self._sample = _sample(None if held_out is None else ~held_out, weights, n_rows)
+        self._kept: list[tuple[Part, Array]] = []
 
-    def grow_trees(index: int) -> list[tuple[Part, Array]]:
-        grower, grown = growers[index], []
-        for output in range(n_outputs * index // n_growers, n_outputs * (index + 1) // n_growers):
-            rows = Rows(gradients[output], hessians[output], sample.weights, grower.pairs, *sizes)
-            updated = _NO_VALUES if loss.refits_leaves else scores[output]
+    def fit(self, n_rounds: int) -> Boosted:
+        """The model of so many rounds, or of the best among them if rows are held out."""
+        n_outputs, watcher = self._loss.n_outputs, None
+        if self._held_out is not None:
+            rows = np.flatnonzero(self._held_out)
+            watcher = _Watcher(self._loss, self._y, self._weights, rows, self._scores, self._settings)
+        with Progress("Boosting", n_rounds) as progress:
+            while len(self._kept) < n_outputs * n_rounds:
+                self._add_round()
+                progress.advance()
+                if watcher is not None and watcher.should_stop():
+                    break
+        kept = self._kept[: n_outputs * (max(1, int(np.argmin(watcher.losses))) if watcher else n_rounds)]
+        trees, n_features = assemble([part for part, _ in kept], self._blocks), self._blocks.n_features
+        split_on = np.where(trees.nodes["child"] > 0, trees.nodes["test"] >> 3, 0)
+        gains = np.bincount(split_on, np.concatenate([gains for _, gains in kept]), n_features)
+        return Boosted(trees, self._baseline, gains[:n_features], np.array(watcher.losses if watcher else []))
+
+    def _add_round(self) -> None:
+        y, rules, random, subsample, salt = self._y, self._rules, self._random, self._settings.subsample, 0
+        if subsample < 1:
+            self._sample = _sample(_draw(random, subsample, self._held_out, len(y)), self._weights, len(y))
+        if rules.n_tried < len(rules.turns):
+            random.shuffle(rules.turns)
+            salt = int(random.integers(2**62))
+        if self._loss.refits_leaves:
+            self._loss = self._loss.adapted(y[self._training], self._scores[:, self._training], self._training_weights)
+        map_partitions(self._differentiate, len(y), self._loss.rows_per_task)
+        for grown in parallel_map(lambda index: self._grow_trees(index, salt), range(len(self._growers))):
+            self._kept += grown
+
+    def _differentiate(self, start: int, stop: int) -> None:
+        rows = slice(start, stop)
+        self._loss.derivatives(self._y[rows], self._scores[:, rows], self._gradients[:, rows], self._hessians[:, rows])
+
+    def _grow_trees(self, index: int, salt: int) -> list[tuple[Part, Array]]:
+        """One grower's share of a round."""
+        grower, loss, sample, n_growers, grown = self._growers[index], self._loss, self._sample, len(self._growers), []
+        for output in range(loss.n_outputs * index // n_growers, loss.n_outputs * (index + 1) // n_growers):
+            rows = Rows(self._gradients[output], self._hessians[output], sample.weights, grower.pairs, *self._sizes)
+            updated = _NO_VALUES if loss.refits_leaves else self._scores[output]
             grower.grow(rows, sample.listed, sample.size, output, salt + (output << 32), updated)
             if loss.refits_leaves:
-                refit_leaves(grower, loss, rules, y, weights, scores[output])
+                refit_leaves(grower, loss, self._rules, self._y, self._weights, self._scores[output])
             grown.append(grower.copy())
         return grown
-
-    with Progress("Boosting", settings.n_rounds) as progress:
-        for _ in range(settings.n_rounds):
-            if settings.subsample < 1:
-                sample = _sample(_draw(random, settings.subsample, held_out, n_rows), weights, n_rows)
-            salt = 0
-            if rules.n_tried < len(rules.turns):
-                random.shuffle(rules.turns)
-                salt = int(random.integers(2**62))
-            if loss.refits_leaves:
-                loss = loss.adapted(y[training], scores[:, training], training_weights)
-            map_partitions(differentiate, n_rows, loss.rows_per_task)
-            for grown in parallel_map(grow_trees, range(n_growers)):
-                kept += grown
-            progress.advance()
-            if watcher is not None and watcher.should_stop():
-                break
-    if watcher is not None:
-        del kept[n_outputs * max(1, int(np.argmin(watcher.losses))) :]
-    trees = assemble([part for part, _ in kept], blocks)
-    split_on = np.where(trees.nodes["child"] > 0, trees.nodes["test"] >> 3, 0)
-    gains = np.bincount(split_on, np.concatenate([gains for _, gains in kept]), blocks.n_features)
-    return Boosted(trees, baseline, gains[: blocks.n_features], np.array(watcher.losses if watcher else []))
 
 
 def _share_threads(blocks: Blocks, n_outputs: int) -> tuple[int, int]:

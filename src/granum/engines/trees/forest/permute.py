@@ -6,10 +6,10 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from granum.runtime.vector import _features
+from granum.runtime.vector import FEATURES
 
 WINDOW = 32  # bytes
-CAN_PERMUTE = "+avx512vbmi" in _features
+CAN_PERMUTE = "+avx512vbmi" in FEATURES
 
 
 def _define_permute(_: Any, octets: Any, places: Any) -> Any:
