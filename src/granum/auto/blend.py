@@ -27,18 +27,21 @@ class Blend:
 
     def predict(self, table: EncodedTable) -> Array:
         """Probabilities, or amounts."""
-        if self.weights is None:
-            return self.members[0].predict(table) if self.scale.unit else self.members[0].predict_proba(table)
-        return pool([ask(member, table) for member in self.members], self.weights, self.scale, table.n_rows)
+        said = [ask(member, table, as_it_is=self.weights is None) for member in self.members]
+        return pool(said, self.weights, self.scale, table.n_rows)
 
     def check(self) -> None:
         n_members, weights = len(self.members), self.weights
-        if not (n_members == 1 if weights is None else weights.shape == (n_members + 1,) and np.isfinite(weights).all()):
+        if not (
+            n_members == 1 if weights is None else weights.shape == (n_members + 1,) and np.isfinite(weights).all()
+        ):
             raise GranumError("its blend's weights do not match its members")
 
 
-def pool(said: list[Array], weights: Array, scale: Scale, n_rows: int) -> Array:
+def pool(said: list[Array], weights: Array | None, scale: Scale, n_rows: int) -> Array:
     """Probabilities, or amounts, from what the members said."""
+    if weights is None:
+        return said[0]
     total = np.zeros((n_rows, len(scale.prior)))
     for weight, answers in zip(weights, said, strict=False):
         total += weight * scale.evidence(answers)
@@ -73,8 +76,12 @@ class Judge:
             slope, curvature = slope + 2 * self._ridge * weights, curvature + 2 * self._ridge * np.eye(len(weights))
             sizes, axes = np.linalg.eigh(curvature)
             roots = np.sqrt(np.maximum(sizes, 1e-13 * sizes[-1]))
-            step = nnls((axes * roots).T, (weights - lowest) @ axes * roots - slope @ axes / roots)[0] + lowest - weights
-            while (gain := -slope @ step) > _TOLERANCE and not (trial := self._loss(evidence, weights + step))[0] < loss:
+            step = (
+                nnls((axes * roots).T, (weights - lowest) @ axes * roots - slope @ axes / roots)[0] + lowest - weights
+            )
+            while (gain := -slope @ step) > _TOLERANCE and not (trial := self._loss(evidence, weights + step))[
+                0
+            ] < loss:
                 step /= 2
             if not gain > _TOLERANCE:
                 break

@@ -1,6 +1,9 @@
-"""One call from a table and its target to a fitted model with an honest score."""
+"""One call from a table and its targets to the best model, with an honest score."""
 
 import math
+import time as clock
+from collections.abc import Mapping
+from importlib.metadata import version
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -8,66 +11,90 @@ import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from granum.learners.base import Classifier, Regressor, Supervised
-from granum.learners.forest import RandomForestClassifier, RandomForestRegressor
-from granum.learners.parameters import OneOf, Rule
+from granum import __version__
+from granum.auto.candidates import chosen_family, suited_families
+from granum.auto.decisions import Wish, read_wish
+from granum.auto.fitting import run_searches, shared_folds
+from granum.auto.goals import Blank, Form, Goal, Goals, Task, encode_goals, open_goals
+from granum.auto.head import AMOUNT_METRICS, CLASS_METRICS, Head, conclude, entries
+from granum.auto.leaderboard import Leaderboard
+from granum.auto.plan import make_plan
+from granum.auto.scoring import overall_scores
+from granum.auto.search import Search
+from granum.auto.target import Target
+from granum.evaluation.problem import check_level
+from granum.evaluation.scores import Scores
+from granum.learners.base import Classifier, Regressor, Supervised, check_length
+from granum.learners.parameters import Instance, OneOf, Real, Rule
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
-from granum.runtime.seeds import RandomState, generator, root_seed
-from granum.sampling.out_of_fold import by_baseline, by_learner, out_of_fold
-from granum.sampling.partitioning import deal, quantile_strata
-from granum.sampling.scores import class_scores, number_scores
-from granum.sampling.tables import find_column, without_column
-from granum.sampling.tasks import Task, amounts_as_numbers, infer_task, name_of, target_called
+from granum.runtime.seeds import RandomState, root_seed
+from granum.sampling.keys import group_codes, moments
+from granum.sampling.periods import stretches
+from granum.sampling.tables import find_column, select_columns, without_columns
+from granum.sampling.tasks import name_of, target_called
+from granum.sampling.truth import only_column
 from granum.table import targets
 from granum.table.encoded import EncodedTable
-from granum.table.encoding import Roles, check_not_empty
+from granum.table.encoding import Roles, check_not_empty, learn_encoding, warn_of_set_aside
 from granum.table.machine_columns import machine_columns
-from granum.table.source import open_table
-from granum.table.values import Values
+from granum.table.source import Source, open_table
 
-_FOLDS = 5
-_ENOUGH_TEST_ROWS = 10_000  # accuracy is then known to a point or better, so further folds are not worth their time
-_MOST_GUESSED_CLASSES = 1000
-_ROWS_FOR_FULL_TREES = 20_000
-
-
-def _forest_for(task: Task, n_rows: int, seed: int) -> Classifier | Regressor:
-    """Full trees grow with the table, to gigabytes, and their last splits add nothing that the mean keeps."""
-    least = max(2, n_rows // _ROWS_FOR_FULL_TREES)
-    if task == "regression":
-        return RandomForestRegressor(min_samples_split=least, max_features=0.5, random_state=seed)
-    return RandomForestClassifier(min_samples_split=least, random_state=seed)
+_SEARCH_SHARE = 0.85  # of a time limit; scoring and describing the model take the rest
+_COLUMN = Instance((str, Integral), "a column's name or position") | OneOf(None)
 
 
 class AutoModel(Supervised):
-    """A model for one target, of classes or numbers, that is scored on held-out rows and then fitted on all of them.
+    """Compares the learners that suit a table, blends the best, and scores the result on rows that had no part in it.
 
-    The learner is a random forest. Rows with a blank target are counted and left out.
+    The saved model has learned from every labelled row.
 
     Parameters
     ----------
-    task : {"classification", "regression"}, optional
-        By default it follows from the target: codes such as 2 and 4 are classes, and a count or a price is a number.
+    task : {"classification", "regression", "multilabel", "multitask"}, optional
+        By default it follows from the targets: codes such as 2 and 4 are classes, and a count or a price is a number.
+    metric : str, optional
+        The score that leads and that ranks the learners: "log_loss" (the default), "accuracy", "balanced_accuracy",
+        "f1" or "roc_auc" for classes; "rmse" (the default), "mae" or "r2" for numbers. "mae" also fits medians, and
+        "balanced_accuracy" and "f1" also set the rule for deciding.
+    time_limit : float, optional
+        Seconds. Without one, the work follows from the table's shape, and one seed gives one model.
+    random_state : int
+    learner : str or estimator, optional
+        One of Granum's learners, or its name, to fit and score alone.
+    group, time : str, optional
+        A column of X. No model is chosen or scored on a group that it learned from, or on rows earlier than those.
+    weight : str, optional
+        A column of X that says how much each row counts, in fitting and in the scores.
+    blank : {"unlabelled", "no-label", "class"}, optional
+        What a blank target means. By default it is unlabelled; where that is in doubt, you are asked.
+    positive : label, optional
+        The class that precision, recall, `threshold` and `recall` are about. Of two, by default the one that says
+        yes, or else the rarer.
+    costs : dict or matrix, optional
+        The cost of missing a class, or of a pair (true, predicted); other mistakes cost 1.
+    threshold, recall : float, optional
+        Predict `positive` from this probability up, or from the one that finds this share of its rows.
     roles : dict, optional
         Roles for some columns, by name, in place of the inferred ones.
-    random_state : int
     n_jobs : int, optional
 
     Attributes
     ----------
     task_ : str
-    target_ : str or None
-        The name of the target, if it had one.
-    estimator_ : estimator
-        The learner, fitted on every labelled row.
-    scores_, baseline_scores_ : dict
-        Held-out scores of the learner, and of predicting the class shares or the mean: `accuracy`, `balanced_accuracy`
-        and `log_loss` for classes; `rmse`, `mae` and `r2` for numbers.
-    n_labelled_, n_unlabelled_, n_held_out_ : int
-        The rows that were learned from, that had a blank target, and that the scores come from.
+    target_ : str, tuple of str, or None
+        The names of the targets, if they had any.
+    scores_, baseline_scores_ : Scores
+        Held-out scores with 95% intervals: the model's, and those of predicting the class shares or the mean.
+    leaderboard_ : Leaderboard
+        The learners that were compared.
+    heads_ : tuple
+        For each target or label: its `blend` of fitted `members`, its `decision`, and whether anything was `learned`.
+    n_labelled_, n_unlabelled_ : int
+    seed_, versions_
+        The seed that was used, and the versions of the libraries.
     missing_markers_ : tuple of str
-        The values that `granum fit --missing` took for gaps, which `granum predict` does too.
+        The values that `granum fit` took for gaps, which `granum predict` does too.
     schema_, classes_
         As in every estimator.
 
@@ -80,105 +107,207 @@ class AutoModel(Supervised):
     ('classification', 10, 1.0, 0.6)
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {"task": OneOf("classification", "regression", None)}
-    _max_words = RandomForestClassifier._max_words
+    _rules: ClassVar[dict[str, Rule]] = {
+        "task": OneOf("classification", "regression", "multilabel", "multitask", None),
+        "metric": OneOf(*CLASS_METRICS, *AMOUNT_METRICS, None),
+        "time_limit": Real(above=0) | OneOf(None),
+        "learner": Instance((str, Classifier, Regressor), "one of Granum's learners or its name") | OneOf(None),
+        "group": _COLUMN,
+        "time": _COLUMN,
+        "weight": _COLUMN,
+        "blank": OneOf("unlabelled", "no-label", "class", None),
+        "costs": Instance((Mapping, list, tuple, np.ndarray), "a dict or a matrix") | OneOf(None),
+        "threshold": Real(above=0, below=1) | OneOf(None),
+        "recall": Real(above=0, maximum=1) | OneOf(None),
+    }
     _takes_unlabelled = True
 
+    task: Task | None
+    metric: str | None
+    time_limit: float | None
+    random_state: RandomState
+    learner: Any
+    group: str | int | None
+    time: str | int | None
+    weight: str | int | None
+    blank: Blank | None
+    roles: Roles
+
     task_: Task
-    target_: str | None
-    classes_: Array
-    estimator_: Classifier | Regressor
-    scores_: dict[str, float]
-    baseline_scores_: dict[str, float]
+    target_: str | tuple[str, ...] | None
+    form_: Form
+    heads_: tuple[Head, ...]
+    scores_: Scores
+    baseline_scores_: Scores
+    leaderboard_: Leaderboard
     n_labelled_: int
     n_unlabelled_: int
-    n_held_out_: int
+    seed_: int
+    versions_: dict[str, str]
     missing_markers_: tuple[str, ...]
 
     def __init__(
-        self, task: Task | None = None, *, roles: Roles = None, random_state: RandomState = 0, n_jobs: int | None = None
+        self,
+        task: Task | None = None,
+        metric: str | None = None,
+        time_limit: float | None = None,
+        random_state: RandomState = 0,
+        *,
+        learner: Any = None,
+        group: str | int | None = None,
+        time: str | int | None = None,
+        weight: str | int | None = None,
+        blank: Blank | None = None,
+        positive: Any = None,
+        costs: Any = None,
+        threshold: float | None = None,
+        recall: float | None = None,
+        roles: Roles = None,
+        n_jobs: int | None = None,
     ) -> None:
-        self.task = task
-        self.roles = roles
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+        self._keep(locals())
 
     def _fit_table(self, X: Any, y: Any, sample_weight: Any) -> None:
+        ends = clock.monotonic() + _SEARCH_SHARE * (self.time_limit or math.inf)
         source = open_table(X)
         check_not_empty(source)
-        labels = self._open_target(y, (source.n_rows, source.n_columns))
-        is_blank = targets.null_labels(labels)
-        self.target_, self.n_unlabelled_ = getattr(self, "target_", name_of(y)), int(is_blank.sum())
-        if is_blank.all():
-            raise GranumError(f"{target_called(self.target_)} is blank in every row, so there is nothing to learn.")
-        if is_blank.any():
-            weights = targets.check_weights(sample_weight, source.n_rows)
-            sample_weight = np.where(is_blank, 0.0, 1.0 if weights is None else weights)
-        super()._fit_table(X, labels, sample_weight)
-
-    def _encode_target(self, y: Values) -> Array:
-        called = target_called(self.target_)
-        if (self.task or infer_task(y, self.target_)) == "regression":
-            return targets.encode_numbers(amounts_as_numbers(y))
-        codes, self.classes_ = targets.encode_labels(y)
-        n_classes = len(self.classes_)
-        if n_classes < 2:
-            raise GranumError(f"{called} has only one class, {self.classes_.tolist()[0]!r}. It needs two or more.")
-        if self.task is None and (n_classes > _MOST_GUESSED_CLASSES or n_classes > max(20, len(codes) / 2)):
-            raise GranumError(
-                f"{called} has {n_classes:,} different values in {len(codes):,} rows, such as "
-                f"{self.classes_.tolist()[0]!r:.50}. If they are numbers, remove any unit from the cells; if they are "
-                "classes, pass task='classification'."
-            )
-        return codes
-
-    def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
-        if table.n_rows < 2:
-            raise GranumError("There is only 1 sample with a label. A held-out score needs two or more rows.")
+        form, columns, are_labels = open_goals(y, vars(self).get("target_") or name_of(y), self.task, self.blank)
+        check_length("y", targets.n_values(columns[0]), (source.n_rows, source.n_columns))
+        weights = self._row_weights(source, sample_weight)
+        if weights is not None and not weights.all():
+            kept = np.flatnonzero(weights)
+            source, columns, weights = source.take(kept), [column.take(kept) for column in columns], weights[kept]
         weights = None if weights is None or (weights == 1).all() else weights
-        classes, seed = vars(self).get("classes_"), root_seed(self.random_state)
-        self.task_ = "regression" if classes is None else "classification"
-        self.n_labelled_, self.missing_markers_ = table.n_rows, ()
-        learner = _forest_for(self.task_, table.n_rows, seed)
-        self._score(learner, table, y, weights, seed)
-        self.estimator_ = learner._fit_encoded(table, y, weights, classes)
+        goals = encode_goals(form, columns, are_labels, self.task, self.blank)
+        table = learn_encoding(source, self._all_roles(source), weights, self._max_words)
+        warn_of_set_aside(table.schema)
+        self.schema_, self.task_, self.form_, self.seed_ = table.schema, goals.task, form, root_seed(self.random_state)
+        names = tuple(name for name in form.columns.names if isinstance(name, str))
+        self.target_, self.missing_markers_ = names if len(names) > 1 else next(iter(names), None), ()
+        self.versions_ = {"granum": __version__} | {name: version(name) for name in ("numpy", "scipy", "numba")}
+        self._compare(source, table, goals, weights, ends)
 
-    def _score(self, learner: Any, table: EncodedTable, y: Array, weights: Array | None, seed: int) -> None:
-        classes, n_folds = vars(self).get("classes_"), min(_FOLDS, len(y))
-        folds = deal(quantile_strata(y, n_folds) if classes is None else y, n_folds, generator(seed, _FOLDS))
-        n_tested = min(n_folds, math.ceil(_ENOUGH_TEST_ROWS * n_folds / len(y)))
-        measure = number_scores if classes is None else class_scores
-        scores = []
-        for method in (by_learner(learner, table, y, weights, classes), by_baseline(y, weights, classes)):
-            rows, predictions = out_of_fold(method, folds, n_tested)
-            scores.append(measure(y[rows], predictions, None if weights is None else weights[rows]))
-        self.scores_, self.baseline_scores_ = scores
-        self.n_held_out_ = len(rows)
+    def _row_weights(self, source: Source, sample_weight: Any) -> Array | None:
+        if self.weight is None:
+            return targets.check_weights(sample_weight, source.n_rows)
+        if sample_weight is not None:
+            raise GranumError(f"Both weight={self.weight!r} and sample_weight were given. Give one of them.")
+        try:
+            return targets.check_weights(source.column(find_column(source, self.weight)), source.n_rows)
+        except GranumError as error:
+            raise GranumError(str(error).replace("sample_weight", f"The weight {self.weight!r}")) from None
+
+    def _all_roles(self, source: Source) -> Any:
+        """A new row's group is one that was never seen, and its weight is no fact about it."""
+        keys = [find_column(source, key) for key in (self.group, self.weight) if key is not None]
+        if not keys or not isinstance(self.roles, Mapping | None):
+            return self.roles
+        return {source.names[j] if source.names else j: "ignored" for j in keys} | dict(self.roles or {})
+
+    def _compare(self, source: Source, table: EncodedTable, goals: Goals, weights: Array | None, ends: float) -> None:
+        groups = None if self.group is None else group_codes(source.column(find_column(source, self.group)))
+        times = None if self.time is None else moments(source.column(find_column(source, self.time)))
+        wishes, metrics = [self._wish(goal, goals) for goal in goals.parts], list(map(self._metric, goals.parts))
+        if self.metric not in (None, *metrics):
+            raise GranumError(f"metric={self.metric!r} does not suit {goals.task}, whose usual one is {metrics[0]!r}.")
+        folds, searches, families = shared_folds(goals.parts, groups, times, self.seed_), [], []
+        for goal, metric in zip(goals.parts, metrics, strict=True):
+            target = Target(table, goal.y, goal.labelled, weights, goal.classes, absolute=metric == "mae")
+            if not (plan := make_plan(folds, goal.labelled, len(goals.parts))).scored:
+                raise GranumError(f"{target_called(goal.name)} has too few labelled rows to hold any out.")
+            searches.append(Search(target, plan))
+            if self.learner is None:
+                families.append(suited_families(target, self.seed_, len(goals.parts), self.time_limit is not None))
+            else:
+                families.append([chosen_family(self.learner, target, self.seed_)])
+        each = [(goal.name, *rest) for goal, *rest in zip(goals.parts, searches, wishes, metrics, strict=True)]
+
+        def board() -> Leaderboard:
+            return Leaderboard({one[0]: one[3] for one in each}, tuple(line for one in each for line in entries(*one)))
+
+        run_searches(searches, families, ends, board)
+        units = groups if times is None else stretches(times)
+        evidence = [conclude(*one, units) for one in each]
+        self.heads_, self.leaderboard_ = tuple(one.head for one in evidence), board()
+        self.n_labelled_ = int(np.logical_or.reduce([goal.labelled for goal in goals.parts]).sum())
+        self.n_unlabelled_ = table.n_rows - self.n_labelled_
+        self.scores_, self.baseline_scores_ = overall_scores(goals.task, evidence, units, self.n_unlabelled_)
+
+    def _metric(self, goal: Goal) -> str:
+        suited = AMOUNT_METRICS if goal.classes is None else CLASS_METRICS
+        return self.metric if self.metric in suited else suited[0]
+
+    def _wish(self, goal: Goal, goals: Goals) -> Wish:
+        given = [name for name in ("costs", "positive", "threshold", "recall") if getattr(self, name) is not None]
+        refused = {"classification": 0, "multilabel": 2}.get(goals.task, 4)
+        if given and given[0] in ("costs", "positive", "threshold", "recall")[:refused]:
+            raise GranumError(f"{given[0]} is for one target of classes, but the task is {goals.task}. Leave it out.")
+        if goal.classes is None:
+            return Wish()
+        return read_wish(goal.classes, np.bincount(goal.y[goal.labelled], minlength=len(goal.classes)), self)
 
     def _known_task(self) -> Task | None:
         return vars(self).get("task_", self.task)
 
-    def predict(self, X: Any) -> Array:
-        """The class or number for each row. Columns are matched by name, and extra ones are ignored."""
-        return self._run(lambda table: self.estimator_.predict(table), X)
+    @property
+    def classes_(self) -> Array:
+        """The classes of one target; or the names of the labels."""
+        if self._known_task() == "multilabel" and self.__sklearn_is_fitted__():
+            return np.array(self.form_.labels or self.form_.columns.names, object)
+        if len(heads := vars(self).get("heads_", ())) != 1 or heads[0].classes is None:
+            raise AttributeError("Only a fitted model of classes or labels has classes_.")
+        return heads[0].classes
+
+    @property
+    def tasks_(self) -> list[str]:
+        """Whether each target is one of "classification" or "regression"."""
+        self._schema()
+        return ["regression" if head.classes is None else "classification" for head in self.heads_]
+
+    def predict(self, X: Any) -> Any:
+        """The answer for each row, in the form that the targets had. Columns are matched by name."""
+        return self._run(lambda table: self.form_.give_back([head.predict(table) for head in self.heads_], X), X)
 
     @available_if(lambda self: self._known_task() != "regression")
-    def predict_proba(self, X: Any) -> Array:
-        """Each row's probability of each class, in the order of `classes_`."""
-        return self._run(lambda table: self.estimator_.predict_proba(table), X)
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's probability of each of `classes_`. For several targets, a list of those, with None for a number."""
+        each = self._run(lambda table: [None if h.classes is None else h.blend.predict(table) for h in self.heads_], X)
+        if self.task_ == "multilabel":
+            return np.column_stack([probabilities[:, 1] for probabilities in each])
+        return each if self.task_ == "multitask" else each[0]
+
+    @available_if(lambda self: self._known_task() not in ("classification", "multilabel"))
+    def predict_interval(self, X: Any, level: float = 0.9) -> Any:
+        """(rows, 2): the bounds that each row's number lies within, with probability `level`.
+
+        For several targets, a list of those, with None for one of classes.
+        """
+        check_level(level)
+
+        def intervals(table: EncodedTable) -> list[Any]:
+            return [h.spread and h.spread.interval(table.blocks, h.blend.predict(table), level) for h in self.heads_]
+
+        each = self._run(intervals, X)
+        return each if self.task_ == "multitask" else each[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for classes and R² for numbers, on the rows that have a target."""
-        return self._run(lambda table: self.estimator_.score(table, y, sample_weight), X)
+        """Accuracy for classes, R² for numbers and exact matches for labels; for several targets, the mean of those."""
+        from granum.evaluation.validation import evaluate
+
+        self._schema()
+        if self.task_ in ("classification", "regression"):
+            kind: Any = Classifier if self.task_ == "classification" else Regressor
+            return kind.score(self, X, y, sample_weight)
+        scores = evaluate(self, X, y, sample_weight=sample_weight)
+        wanted = (name for name in scores if name.rpartition(": ")[2] in ("accuracy", "r2", "exact_match"))
+        return float(np.mean([scores[name] for name in wanted]))
 
     def _check_fitted(self) -> None:
-        inner, is_classifier = self.estimator_, self.task_ == "classification"
-        if not (
-            inner.schema_ is self.schema_
-            and isinstance(inner, Classifier) == is_classifier
-            and np.array_equal(vars(inner).get("classes_", ()), vars(self).get("classes_", ()))
-        ):
-            raise GranumError("its learner does not match its task, columns or classes")
+        super()._check_fitted()
+        n_parts = len(self.form_.labels or self.form_.columns.names)
+        members = [member for head in self.heads_ for member in head.blend.members]
+        if len(self.heads_) != n_parts or any(vars(member).get("schema_") != self.schema_ for member in members):
+            raise GranumError("its learners do not match its targets or its columns")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -190,28 +319,33 @@ class AutoModel(Supervised):
         return tags
 
 
-def fit(table: Any, target: str | int, **options: Any) -> AutoModel:
-    """Fit an `AutoModel(**options)` that predicts one column of a table from the others.
+def fit(table: Any, target: Any, **options: Any) -> AutoModel:
+    """Fit an `AutoModel(**options)` that predicts some columns of a table from the others.
 
     Parameters
     ----------
     table : dataframe, array, dict of columns or list of rows
-    target : str or int
-        The column's name, or its position.
+    target : str, int, or a list of them
+        The columns' names or positions.
     """
-    if not isinstance(target, str | Integral):
+    wanted = list(target) if isinstance(target, list | tuple | range) else [target]
+    source = open_table(table)
+    if not (0 < len(wanted) <= source.n_columns and all(isinstance(each, str | Integral) for each in wanted)):
         raise GranumError(
-            f"target must be the name of one column; got a {type(target).__name__}. For a separate column of values, "
+            f"target must name one column or more; got {target!r:.60}. For a separate column of values, "
             "use AutoModel().fit(X, y)."
         )
-    source = open_table(table)
-    position = find_column(source, target)
-    machine_columns(source, source.names[position] if source.names else None)  # refuses one as the target
-    if source.n_columns == 1:
-        raise GranumError(f"The table has no column besides the target {target!r} to learn from.")
+    positions = list(dict.fromkeys(find_column(source, each) for each in wanted))
+    names = [source.names[position] if source.names else None for position in positions]
+    for name in names:
+        machine_columns(source, name)  # refuses one as the target
+    if source.n_columns == len(positions):
+        raise GranumError(f"The table has no column besides the target {target!r:.60} to learn from.")
 
     def work(draft: AutoModel) -> None:
-        draft.target_ = source.names[position] if source.names else None
-        draft._fit_table(without_column(table, position), source.column(position), None)
+        draft.target_, chosen = names[0], select_columns(table, positions)
+        if len(positions) == 1 and (chosen := only_column(chosen)) is None:
+            chosen = source.column(positions[0])
+        draft._fit_table(without_columns(table, positions), chosen, None)
 
     return AutoModel(**options)._replace_model(work)

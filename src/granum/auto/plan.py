@@ -14,6 +14,7 @@ from granum.runtime.kernel import Array
 from granum.sampling.folds import Folds
 
 N_FOLDS = 5
+_FEW_TARGETS = 3
 _FEW_ROWS, _MANY_ROWS, _AMPLE_ROWS = 2500, 25_000, 100_000
 
 
@@ -45,9 +46,9 @@ class Plan:
     scored: tuple[Contest, ...]
 
 
-def make_plan(folds: Folds, labelled: Array, thrifty: bool = False) -> Plan:
-    """The more rows, the fewer folds it takes to choose and to score well. `thrifty` takes fewer still."""
-    n_rows, n_folds = int(labelled.sum()), folds.n_folds
+def make_plan(folds: Folds, labelled: Array, n_targets: int) -> Plan:
+    """The more rows, the fewer folds it takes to choose and to score well. Many targets take fewer still."""
+    n_rows, n_folds, thrifty = int(labelled.sum()), folds.n_folds, n_targets > _FEW_TARGETS
     outer = [Sample(folds.train(fold), _labelled(folds.test(fold), labelled)) for fold in range(n_folds)]
     everything = Sample(np.arange(len(labelled)), np.empty(0, np.intp))
     if folds.trains_from is not None:

@@ -4,6 +4,8 @@ Families are tried one after another, and each one's winners are fitted at once.
 predictions, stands ready after every family, should time run out.
 """
 
+import math
+import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,8 +22,10 @@ from granum.runtime.threads import parallel_map
 _SCREENING_ROWS = 1500  # enough to tune on, and to see that a candidate is weak
 _HOPELESS = 2.0  # times the loss of the blend so far: such a family is not tuned
 _LEAST_WEIGHT = 0.03  # as a share of all; a lighter member is not worth its time
-_LEAST_GAIN = 0.001  # that a step of tuning must bring, as a share of the loss
+_LEAST_GAIN = 0.5  # that a step of tuning must bring, in rows' worth of loss; and at least this share of all of it
+_LEAST_SHARE = 0.0005
 _MORE_ROUNDS = 0.6  # the best number of rounds grows with about this power of the rows
+_TUNING_SHARE = 0.15  # the last step, the other checks and the fits on more rows take the rest
 _SURE = 2.0  # standard errors by which unlabelled rows must help
 
 
@@ -39,7 +43,7 @@ class Standing:
     contest: Contest
     scale: Scale
     members: tuple[Member, ...] = ()
-    weights: Array = field(default_factory=lambda: np.zeros(1))
+    weights: Array | None = field(default_factory=lambda: np.zeros(1))
     tried: tuple[Candidate, ...] = ()  # the best of each family
 
     def blend(self) -> Blend:
@@ -52,35 +56,49 @@ class Standing:
 
 class Search:
     def __init__(self, target: Target, plan: Plan) -> None:
-        self._target = target
+        self.target = target
         self.standings = [Standing(each, target.scale(each.sample.train)) for each in (plan.final, *plan.scored)]
         self._said: dict[tuple[Candidate, Sample], Array] = {}
+        self._tuning_ends = math.inf
         self._paused: dict[Sample, list[Any]] = {}
         self._fits: dict[tuple[Any, ...], tuple[Array, Array]] = {}
 
-    def try_family(self, family: Family) -> None:
-        """Change every standing, or if this raises, none."""
+    def try_family(self, family: Family, seconds: float = math.inf) -> None:
+        """Change every standing, or if this raises, none. Tuning ends early enough to be done in about `seconds`."""
+        self._tuning_ends = time.monotonic() + seconds * _TUNING_SHARE
         try:
             proposals = [self._propose(standing, family) for standing in self.standings]
         finally:
             self._paused.clear()
         self.standings = parallel_map(lambda k: self._settle(*proposals[k], keep=k < 2), range(len(proposals)))
 
-    def alone(self, candidate: Candidate | None) -> tuple[Array, Array]:
-        """The rows that chose the saved model's members, and what a candidate says of them once calibrated."""
-        final, candidates = self.standings[0], [] if candidate is None else [candidate]
-        checks = _screening(final.contest.checks)
-        return self.checked(candidates, self._fit(candidates, checks, final.scale)[0], checks)
+    def checked(self, standing: Standing) -> tuple[Array, Array]:
+        """The rows of a contest's checks, and its blend's predictions for them."""
+        return self._pooled(
+            [m.candidate for m in standing.members], standing.weights, standing.contest.checks, standing
+        )
 
-    def checked(self, candidates: list[Candidate], weights: Array, checks: tuple[Check, ...]) -> tuple[Array, Array]:
+    def screened(self, candidates: list[Candidate]) -> tuple[Array, Array]:
+        """The rows on which the saved model's candidates were tuned, and the best blend of some of them."""
+        final = self.standings[0]
+        checks = _screening(final.contest.checks)
+        plain = bool(candidates) and candidates[0].family.as_it_is
+        return self._pooled(candidates, None if plain else self._fit(candidates, checks, final.scale)[0], checks, final)
+
+    def _pooled(
+        self, candidates: list[Candidate], weights: Array | None, checks: tuple[Check, ...], standing: Standing
+    ) -> tuple[Array, Array]:
         rows = np.concatenate([check.rows for check in checks])
-        said = [self._ask(candidate, checks) for candidate in candidates]
-        return rows, pool(said, weights, self.standings[0].scale, len(rows))
+        return rows, pool(
+            [self._ask(candidate, checks) for candidate in candidates], weights, standing.scale, len(rows)
+        )
 
     def _propose(self, standing: Standing, family: Family) -> tuple[Standing, list[Candidate]]:
         """The standing with new weights, and the candidates that they are for."""
         checks, scale = standing.contest.checks, standing.scale
         chosen = [member.candidate for member in standing.members]
+        if family.as_it_is:
+            return replace(standing, weights=None, tried=(Candidate(family, ()),)), [Candidate(family, ())]
         if not checks:
             return standing, chosen
         first = _screening(checks)
@@ -102,12 +120,15 @@ class Search:
             return float(self._fit([candidate], checks, scale)[1].sum())
 
         best = Candidate(family, family.start)
+        least_gain = max(_LEAST_GAIN / len(np.unique(np.concatenate([check.rows for check in checks]))), _LEAST_SHARE)
         if loss(best) > _HOPELESS * rival and "n_estimators" not in family.ladders:
             return best
         for ladder in range(len(family.ladders)):
             start = best
             for step in (1, -1):
-                while (other := best.stepped(ladder, step)) and loss(other) < (1 - _LEAST_GAIN) * loss(best):
+                while (other := best.stepped(ladder, step)) and time.monotonic() < self._tuning_ends:
+                    if not loss(other) < (1 - least_gain) * loss(best):
+                        break
                     best = other
                 if best != start:
                     break
@@ -115,7 +136,7 @@ class Search:
 
     def _fit(self, candidates: list[Candidate], checks: tuple[Check, ...], scale: Scale) -> tuple[Array, Array]:
         if (key := (*candidates, checks)) not in self._fits:
-            target, rows = self._target, np.concatenate([check.rows for check in checks])
+            target, rows = self.target, np.concatenate([check.rows for check in checks])
             judge = Judge(target.y[rows], target.weights_of(rows), scale, target.absolute, len(np.unique(rows)))
             self._fits[key] = judge.fit([self._ask(candidate, checks) for candidate in candidates])
         return self._fits[key]
@@ -125,7 +146,7 @@ class Search:
             learner = candidate.learner()
             if hasattr(learner, "_resuming") and list(candidate.family.ladders) == ["n_estimators"]:
                 learner._resuming(self._paused.setdefault(sample, []))
-            self._said[candidate, sample] = ask(self._learn(learner, candidate, sample), self._tested(sample))
+            self._said[candidate, sample] = self._learn_and_ask(learner, candidate, sample)
 
         parallel_map(learn_and_ask, [c.sample for c in checks if (candidate, c.sample) not in self._said])
         return np.concatenate([self._said[candidate, check.sample][check.places] for check in checks])
@@ -138,19 +159,17 @@ class Search:
                 if "n_estimators" in candidate.family.ladders:
                     growth = len(sample.train) / len(standing.contest.checks[0].sample.train)
                     learner.n_estimators = round(learner.n_estimators * growth**_MORE_ROUNDS)
-                said = ask(self._learn(learner, candidate, sample), self._tested(sample))
+                said = self._learn_and_ask(learner, candidate, sample)
                 fitted[candidate] = Member(candidate, learner if keep else None, said)
         return replace(standing, members=tuple(fitted[candidate] for candidate in candidates))
 
-    def _learn(self, learner: Any, candidate: Candidate, sample: Sample) -> Any:
-        target, rows = self._target, sample.train
+    def _learn_and_ask(self, learner: Any, candidate: Candidate, sample: Sample) -> Array:
+        target, rows = self.target, sample.train
         rows = rows if candidate.family.semi_supervised else rows[target.labelled[rows]]
         y = np.where(target.labelled[rows], target.y[rows], UNLABELLED).astype(target.y.dtype)
         table = target.table if len(rows) == target.table.n_rows else target.table.take(rows)
-        return learner._fit_encoded(table, y, target.weights_of(rows), target.classes)
-
-    def _tested(self, sample: Sample) -> Any:
-        return self._target.table.take(sample.test)
+        learner._fit_encoded(table, y, target.weights_of(rows), target.classes)
+        return ask(learner, target.table.take(sample.test), candidate.family.as_it_is)
 
 
 def _screening(checks: tuple[Check, ...]) -> tuple[Check, ...]:

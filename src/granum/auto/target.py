@@ -18,7 +18,7 @@ from granum.runtime.kernel import Array
 from granum.table.encoded import EncodedTable
 
 _LEAST_PROBABILITY = 1e-5
-_LEAST_VOTE = 0.01  # a share of votes can be 0 for a class that is merely unlikely
+_LEAST_VOTE = 0.02  # a share of votes can be 0 for a class that is merely unlikely
 _MARGIN_ODDS = 2.5  # the log odds that one margin is roughly worth; the blend finds the rest
 _OVERSHOOT = 0.5  # how far beyond the known amounts a member may go, as a share of their range
 
@@ -80,18 +80,16 @@ def centred(logs: Array) -> Array:
     return logs - logs.mean(axis=1, keepdims=True)
 
 
-def from_probabilities(probabilities: Array, least: float = _LEAST_PROBABILITY) -> Array:
-    return centred(np.log(probabilities + least))
-
-
-def ask(member: Any, table: EncodedTable) -> Array:
-    """A fitted member's centred log probabilities or its amounts."""
+def ask(member: Any, table: EncodedTable, as_it_is: bool = False) -> Array:
+    """A fitted member's answers as they are blended; or `as_it_is`, its own probabilities or amounts."""
+    if as_it_is:
+        return member.predict_proba(table) if hasattr(member, "classes_") else member.predict(table)
     if not hasattr(member, "classes_"):
         return member.predict(table)[:, None].astype(np.float64, copy=False)
     if hasattr(member, "predict_proba"):
         is_vote = isinstance(member, RandomForestClassifier | KNeighborsClassifier)
-        n_classes = len(member.classes_)
-        return from_probabilities(member.predict_proba(table), _LEAST_VOTE / n_classes * 2 if is_vote else 1e-5)
+        least = _LEAST_VOTE / len(member.classes_) if is_vote else _LEAST_PROBABILITY
+        return centred(np.log(member.predict_proba(table) + least))
     if isinstance(member, SVC):
         margins = member._run(member._margins, table)
     elif hasattr(member, "decision_function"):
@@ -99,4 +97,6 @@ def ask(member: Any, table: EncodedTable) -> Array:
     else:
         margins = member.predict(table)[:, None] == member.classes_
     margins = np.column_stack([0 * margins, margins]) if margins.ndim == 1 else margins.astype(np.float64)
-    return centred(np.maximum(_MARGIN_ODDS * (margins - margins.max(axis=1, keepdims=True)), -12))
+    return centred(
+        np.maximum(_MARGIN_ODDS * (margins - margins.max(axis=1, keepdims=True)), np.log(_LEAST_PROBABILITY))
+    )

@@ -87,11 +87,11 @@ def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
     show_schema(model.schema_)
     baseline = "commonest class" if is_classes else "mean"
     rows = [
-        (_SCORE_NAMES[name], _figure(name, score), _figure(name, model.baseline_scores_[name]))
+        (_SCORE_NAMES.get(name, name), _figure(name, score), _figure(name, model.baseline_scores_.get(name, 0.0)))
         for name, score in model.scores_.items()
     ]
     show_table(
-        [(f"on {model.n_held_out_:,} held-out rows", "random forest", f"baseline ({baseline})"), *rows], numbers_from=1
+        [(f"on {model.scores_.n_rows:,} held-out rows", "model", f"baseline ({baseline})"), *rows], numbers_from=1
     )
     show()
 

@@ -28,7 +28,7 @@ class Scores(Mapping[str, float]):
     notes : tuple of str
     """
 
-    estimates: dict[str, Estimate]
+    estimates: dict[str, tuple[float, float, float]]  # as in `Estimate`
     task: str
     level: float
     n_rows: int
@@ -40,7 +40,7 @@ class Scores(Mapping[str, float]):
     def __getitem__(self, name: str) -> float:
         if name not in self.estimates:
             raise KeyError(f"There is no score {name!r}. The scores are {listing(list(self))}.")
-        return self.estimates[name].value
+        return self.estimates[name][0]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.estimates)
@@ -56,10 +56,13 @@ class Scores(Mapping[str, float]):
         """Everything, as dicts, lists, strings and numbers."""
         plain = {name: value for name, value in vars(self).items() if name != "estimates"}
         return plain | {
-            "scores": {name: found._asdict() for name, found in self.estimates.items()},
+            "scores": {name: Estimate(*found)._asdict() for name, found in self.estimates.items()},
             "folds": {name: list(values) for name, values in self.folds.items()},
             "notes": list(self.notes),
         }
+
+    def check(self) -> None:
+        """Nothing computes with it."""
 
     def __repr__(self) -> str:
         rows = [("", "score", f"{self.level * 100:g}% interval")]

@@ -93,7 +93,7 @@ class Learner(BaseEstimator):
 
         for name, column in (("y", y), ("sample_weight", weights)):
             if column is not None:
-                _check_length(name, len(column), (table.n_rows, table.schema.n_columns))
+                check_length(name, len(column), (table.n_rows, table.schema.n_columns))
         if not table.n_rows or (weights is not None and not weights.any()):
             raise GranumError(f"{type(self).__name__} was given no rows to learn from.")
         return self._replace_model(work)
@@ -212,7 +212,7 @@ def _is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("__")
 
 
-def _check_length(name: str, length: int, shape: tuple[int, int]) -> None:
+def check_length(name: str, length: int, shape: tuple[int, int]) -> None:
     if length != shape[0]:
         raise GranumError(f"X has shape {shape} but {name} has shape ({length},). They must have the same rows.")
 
@@ -225,7 +225,7 @@ class Supervised(Learner):
 
     def _open_target(self, y: Any, shape: tuple[int, int]) -> Values:
         values = targets.open_target(y)
-        _check_length("y", targets.n_values(values), shape)
+        check_length("y", targets.n_values(values), shape)
         return values
 
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Values, Array | None]:

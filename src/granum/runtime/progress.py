@@ -62,10 +62,20 @@ class Progress:
             if self._bar is not None:
                 self._bar.update(self._bar.task_ids[0], completed=self._done)
 
-    def _start_bar(self) -> Any:
-        from rich import console, markup, progress
+    def _heading(self) -> list[str]:
+        """Lines to show above the bar."""
+        return []
 
-        bar = progress.Progress(console=console.Console(stderr=True), transient=True, redirect_stdout=False)
+    def _start_bar(self) -> Any:
+        from rich import console, markup, progress, text
+
+        heading = self._heading
+
+        class Bar(progress.Progress):
+            def get_renderables(self) -> Any:
+                return [*map(text.Text, heading()), *super().get_renderables()]
+
+        bar = Bar(console=console.Console(stderr=True), transient=True, redirect_stdout=False)
         bar.add_task(markup.escape(self._description), total=self._total)
         bar.start()
         return bar

@@ -20,7 +20,7 @@ def open_truth(y: Any, *, indicators: bool = True) -> Truth:
     """Several columns of 0 and 1 are label sets, unless `indicators` is false."""
     if isinstance(y, Numbers | Times | Levels | LabelSets):
         return y
-    if (only := _only_column(y)) is not None:
+    if (only := only_column(y)) is not None:
         y = only
     if (cells := cells_of_lists(y)) is not None and not (isinstance(y, list | tuple) and _are_rows(cells)):
         return from_lists(cells)
@@ -38,7 +38,7 @@ def open_truth(y: Any, *, indicators: bool = True) -> Truth:
     return sets or source
 
 
-def _only_column(y: Any) -> Any:
+def only_column(y: Any) -> Any:
     if isinstance(y, Mapping):
         return next(iter(y.values())) if len(y) == 1 else None
     if not hasattr(y, "columns") or getattr(y, "shape", ())[1:] != (1,):

@@ -80,7 +80,7 @@ def from_indicators(y: Any) -> LabelSets | None:
     else:
         columns = []
         for position in range(source.n_columns):
-            if (column := _as_indicator(source.column(position))) is None:
+            if (column := as_indicator(source.column(position))) is None:
                 return None
             columns.append(sparse.csc_array(column[:, None]))
         cells = sparse.hstack(columns, format="csc").tocsr()
@@ -98,7 +98,7 @@ def from_indicators(y: Any) -> LabelSets | None:
     return LabelSets(names, members, unknown, labelled, "columns" if source.names else "matrix")
 
 
-def _as_indicator(values: Values) -> Array | None:
+def as_indicator(values: Values) -> Array | None:
     if isinstance(values, Numbers):
         numbers = np.where(values.missing(), np.nan, values.values)
     elif isinstance(values, Levels):

@@ -57,7 +57,13 @@ class Booster:
     """A fit that can be carried on. `held_out` marks the rows that only decide when to stop. Weights are positive."""
 
     def __init__(
-        self, blocks: Blocks, y: Array, weights: Array | None, held_out: Array | None, loss: Loss, settings: BoostingSettings
+        self,
+        blocks: Blocks,
+        y: Array,
+        weights: Array | None,
+        held_out: Array | None,
+        loss: Loss,
+        settings: BoostingSettings,
     ) -> None:
         self._blocks, self._y, self._weights, self._held_out = blocks, y, weights, held_out
         self._loss, self._settings, self._random = loss, settings, generator(settings.seed)
