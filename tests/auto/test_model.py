@@ -151,3 +151,8 @@ def test_a_refit_forgets_the_old_task_and_target():
 def test_a_target_that_cannot_be_learned_is_refused(y, cause):
     with pytest.raises(gr.GranumError, match=cause):
         gr.fit({"a": TABLE["a"], "y": y}, "y")
+
+
+def test_one_seed_gives_one_model_whatever_the_threads():
+    one, three = (gr.fit(TABLE, "a", n_jobs=n_jobs) for n_jobs in (1, 3))
+    np.testing.assert_array_equal(one.predict_interval(TABLE), three.predict_interval(TABLE))

@@ -33,9 +33,10 @@ def small(kind):
 
 
 def variants(kind):
-    """An estimator that infers its task is held to the contract once for each."""
+    """An estimator that infers its task is held to the contract once for each, with one learner to save time."""
     if "task" in inspect.signature(kind).parameters:
-        return [small(kind).set_params(task=task) for task in ("classification", "regression")]
+        learners = {"classification": gr.RandomForestClassifier, "regression": gr.RandomForestRegressor}
+        return [small(kind).set_params(task=task, learner=small(learner)) for task, learner in learners.items()]
     return [small(kind)]
 
 

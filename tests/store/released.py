@@ -28,6 +28,8 @@ NUMBERS = [row % 3 + row % 4 * 0.5 for row in range(48)]
 
 def small_model(estimator):
     model = clone(estimator)
+    if "learner" in model.get_params():
+        model.set_params(learner=None)  # the record is of a blend
     if "roles" in model.get_params():
         model.set_params(roles={"secret": "ignored"})
     return model.fit(ROWS, LABELS if is_classifier(model) else NUMBERS)

@@ -130,7 +130,7 @@ def suited_families(target: Target, seed: int, n_targets: int, hurried: bool) ->
         forest = kind(100, min_samples_split=max(2, n_rows // 4000), max_features=share, random_state=seed)
         families.append(_family("forest", forest))
     if n_rows > 5000 and n_rows * (width + 100) * n_targets < 2e7:
-        network = MLPClassifier if n_classes else MLPRegressor
+        network: Any = MLPClassifier if n_classes else MLPRegressor
         options = {"learning_rate_init": 0.003, "max_iter": 60, "n_iter_no_change": 5, "random_state": seed}
         families.append(_family("network", network((128, 64), **options)))
     if n_rows >= 50 and pair_cost < 4e10:

@@ -27,7 +27,7 @@ class Decision:
         if self.threshold is None:
             return probabilities.argmax(axis=1)
         others = np.where(np.arange(probabilities.shape[1]) == self.positive, -1, probabilities)
-        return np.where(probabilities[:, self.positive] >= self.threshold, self.positive, others.argmax(axis=1))
+        return np.where(probabilities[:, self.positive] >= self.threshold, self.positive or 0, others.argmax(axis=1))
 
     def check(self) -> None:
         if self.threshold is not None and self.positive is None:

@@ -26,13 +26,10 @@ _COARSE_QUANTILES = 10
 
 def shared_folds(goals: list[Goal], groups: Array | None, times: Array | None, seed: int) -> Folds:
     labelled = np.logical_or.reduce([goal.labelled for goal in goals])
-    n_units = (
-        len(np.unique((groups if times is None else times)[labelled]))
-        if groups is not None or times is not None
-        else int(labelled.sum())
-    )
+    keys = groups if times is None else times
+    n_units = int(labelled.sum()) if keys is None else len(np.unique(keys[labelled]))
     if n_units < 2:
-        what = "sample with a label" if groups is None and times is None else "group" if times is None else "time"
+        what = "sample with a label" if keys is None else "group" if times is None else "time"
         raise GranumError(f"There is only 1 {what}. A held-out score needs two or more rows that differ in that.")
     n_folds, strata = min(N_FOLDS, n_units - (times is not None)), []
     for goal in goals:

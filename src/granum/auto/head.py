@@ -48,7 +48,7 @@ class Head:
             fits = (
                 not scale.unit
                 and self.classes.shape == scale.prior.shape
-                and all(np.array_equal(vars(member).get("classes_"), self.classes) for member in self.blend.members)
+                and all(np.array_equal(vars(member).get("classes_", ()), self.classes) for member in self.blend.members)
                 and (costs is None or costs.shape == 2 * self.classes.shape)
                 and (positive is None or 0 <= positive < len(self.classes))
             )
@@ -177,7 +177,7 @@ def _beats(target: Target, model: HeldOut, baseline: HeldOut, units: Array | Non
     ):
         a, b = ours[name], trivial[name]
         ratio = (b.scale / a.scale) ** (2 if a.root else 1)  # each is in a unit of its own
-        influence = a.influence - ratio * b.influence
+        influence: Array = a.influence - ratio * b.influence
         influence = influence if units is None or units.max() < _FEW_UNITS else np.bincount(units, influence)
         if sign * (a.size - ratio * b.size) > _SURE * np.sqrt(np.sum(influence**2)) + 1e-3 * ratio * b.size:
             return True

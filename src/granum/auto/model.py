@@ -36,8 +36,9 @@ from granum.sampling.tasks import name_of, target_called
 from granum.sampling.truth import only_column
 from granum.table import targets
 from granum.table.encoded import EncodedTable
-from granum.table.encoding import Roles, check_not_empty, learn_encoding, warn_of_set_aside
+from granum.table.encoding import Roles, check_not_empty, column_position, learn_encoding, warn_of_set_aside
 from granum.table.machine_columns import machine_columns
+from granum.table.schema import position_name
 from granum.table.source import Source, open_table
 
 _SEARCH_SHARE = 0.85  # of a time limit; scoring and describing the model take the rest
@@ -192,21 +193,26 @@ class AutoModel(Supervised):
             return targets.check_weights(sample_weight, source.n_rows)
         if sample_weight is not None:
             raise GranumError(f"Both weight={self.weight!r} and sample_weight were given. Give one of them.")
+        column = source.column(self._position(source, "weight"))
         try:
-            return targets.check_weights(source.column(find_column(source, self.weight)), source.n_rows)
+            return targets.check_weights(column, source.n_rows)
         except GranumError as error:
             raise GranumError(str(error).replace("sample_weight", f"The weight {self.weight!r}")) from None
 
+    def _position(self, source: Source, parameter: str) -> int:
+        names = source.names or tuple(map(position_name, range(source.n_columns)))
+        return column_position(getattr(self, parameter), names, parameter)
+
     def _all_roles(self, source: Source) -> Any:
         """A new row's group is one that was never seen, and its weight is no fact about it."""
-        keys = [find_column(source, key) for key in (self.group, self.weight) if key is not None]
+        keys = [self._position(source, name) for name in ("group", "weight") if getattr(self, name) is not None]
         if not keys or not isinstance(self.roles, Mapping | None):
             return self.roles
         return {source.names[j] if source.names else j: "ignored" for j in keys} | dict(self.roles or {})
 
     def _compare(self, source: Source, table: EncodedTable, goals: Goals, weights: Array | None, ends: float) -> None:
-        groups = None if self.group is None else group_codes(source.column(find_column(source, self.group)))
-        times = None if self.time is None else moments(source.column(find_column(source, self.time)))
+        groups = None if self.group is None else group_codes(source.column(self._position(source, "group")))
+        times = None if self.time is None else moments(source.column(self._position(source, "time")))
         wishes, metrics = [self._wish(goal, goals) for goal in goals.parts], list(map(self._metric, goals.parts))
         if self.metric not in (None, *metrics):
             raise GranumError(f"metric={self.metric!r} does not suit {goals.task}, whose usual one is {metrics[0]!r}.")
@@ -220,7 +226,7 @@ class AutoModel(Supervised):
                 families.append(suited_families(target, self.seed_, len(goals.parts), self.time_limit is not None))
             else:
                 families.append([chosen_family(self.learner, target, self.seed_)])
-        each = [(goal.name, *rest) for goal, *rest in zip(goals.parts, searches, wishes, metrics, strict=True)]
+        each = list(zip([goal.name for goal in goals.parts], searches, wishes, metrics, strict=True))
 
         def board() -> Leaderboard:
             return Leaderboard({one[0]: one[3] for one in each}, tuple(line for one in each for line in entries(*one)))
@@ -235,13 +241,15 @@ class AutoModel(Supervised):
 
     def _metric(self, goal: Goal) -> str:
         suited = AMOUNT_METRICS if goal.classes is None else CLASS_METRICS
-        return self.metric if self.metric in suited else suited[0]
+        return self.metric if self.metric and self.metric in suited else suited[0]
 
     def _wish(self, goal: Goal, goals: Goals) -> Wish:
         given = [name for name in ("costs", "positive", "threshold", "recall") if getattr(self, name) is not None]
         refused = {"classification": 0, "multilabel": 2}.get(goals.task, 4)
         if given and given[0] in ("costs", "positive", "threshold", "recall")[:refused]:
-            raise GranumError(f"{given[0]} is for one target of classes, but the task is {goals.task}. Leave it out.")
+            raise GranumError(
+                f"{given[0]}={getattr(self, given[0])!r} is for one target of classes, not for {goals.task}."
+            )
         if goal.classes is None:
             return Wish()
         return read_wish(goal.classes, np.bincount(goal.y[goal.labelled], minlength=len(goal.classes)), self)
@@ -270,8 +278,10 @@ class AutoModel(Supervised):
 
     @available_if(lambda self: self._known_task() != "regression")
     def predict_proba(self, X: Any) -> Any:
-        """Each row's probability of each of `classes_`. For several targets, a list of those, with None for a number."""
-        each = self._run(lambda table: [None if h.classes is None else h.blend.predict(table) for h in self.heads_], X)
+        """Each row's probability of each of `classes_`. Several targets give a list, with None for a number."""
+        each: Any = self._run(
+            lambda table: [None if h.classes is None else h.blend.predict(table) for h in self.heads_], X
+        )
         if self.task_ == "multilabel":
             return np.column_stack([probabilities[:, 1] for probabilities in each])
         return each if self.task_ == "multitask" else each[0]
@@ -304,8 +314,13 @@ class AutoModel(Supervised):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
+        if missing := [name for name in AutoModel.__annotations__ if name.endswith("_") and name not in vars(self)]:
+            raise GranumError(f"it lacks {missing[0]}")
         n_parts = len(self.form_.labels or self.form_.columns.names)
         members = [member for head in self.heads_ for member in head.blend.members]
+        kinds = {head.classes is None for head in self.heads_}
+        if self.task_ != "multitask" and kinds != {self.task_ == "regression"}:
+            raise GranumError("its targets do not match its task")
         if len(self.heads_) != n_parts or any(vars(member).get("schema_") != self.schema_ for member in members):
             raise GranumError("its learners do not match its targets or its columns")
 

@@ -28,7 +28,7 @@ class Scores(Mapping[str, float]):
     notes : tuple of str
     """
 
-    estimates: dict[str, tuple[float, float, float]]  # as in `Estimate`
+    estimates: Mapping[str, tuple[float, float, float]]  # as in `Estimate`
     task: str
     level: float
     n_rows: int

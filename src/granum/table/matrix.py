@@ -148,7 +148,8 @@ def plan_matrix(blocks: Blocks, schema: Schema, weights: Array | None, standardi
     anchor, mean, spread, has_gaps = summarize(blocks.numbers, weights)
     if not (usable := np.isfinite(spread)).all():  # every learner of a matrix takes squares
         raise _not_finite(schema, int(np.argmin(usable)), blocks.numbers)
-    slots, owners = [np.empty(0, np.int64)], []
+    slots = [np.empty(0, np.int64)]
+    owners: list[int] = []
     for k, (codes, n_levels) in enumerate(zip(blocks.codes.T, blocks.n_levels, strict=True)):
         own = _indicators(np.bincount(codes - GAP, weights, n_levels + 1))
         slots.append(np.where(own < 0, -1, own + len(owners)))

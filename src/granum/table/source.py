@@ -13,7 +13,7 @@ from scipy import sparse
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.table.containers import from_arrow, from_pandas, from_polars, from_series, is_instance
-from granum.table.values import Values, from_array, from_objects
+from granum.table.values import Levels, Numbers, Times, Values, from_array, from_objects
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ def open_table(data: Any) -> Source:
 
 def open_column(data: Any, what: str) -> Values:
     """The values of a series, a one-dimensional array or a list. `what` names it in an error."""
+    if isinstance(data, Numbers | Times | Levels):
+        return data
     if (values := from_series(data)) is not None:
         return values
     if isinstance(data, list | tuple | range):
@@ -83,7 +85,7 @@ def _from_numpy(array: Array) -> Source:
     if array.ndim != 2:
         raise _not_two_dimensional(array.shape)
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(np.float64).filled(np.nan) if array.dtype.kind in "biuf" else array
+        array = np.ma.filled(array.astype(np.float64), np.nan) if array.dtype.kind in "biuf" else array
     if array.dtype.kind in "biuf":
         return _from_matrix(np.asarray(array), None)
     return Source(array.shape[0], array.shape[1], None, lambda j: from_array(array[:, j]))

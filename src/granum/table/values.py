@@ -128,7 +128,7 @@ def _null_types() -> set[type]:
 def from_objects(cells: Sequence[Any]) -> Values:
     """The values of a list of Python objects, in the form that a typed container would give them."""
     types, null_types = set(map(type, cells)), _null_types()
-    kinds = types - null_types
+    kinds: set[Any] = types - null_types
     if all(issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64 for kind in kinds):
         return _from_number_objects(cells, kinds, types & null_types)
     if any(issubclass(kind, NESTED) or kind.__hash__ is None for kind in kinds):

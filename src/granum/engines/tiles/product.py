@@ -5,10 +5,8 @@ calls `multiply` and ends the tile with its own last step (a minimum, a kernel v
 products never reach memory. Each sum runs over the columns in order, so it does not depend on a row's batch.
 """
 
-import numpy as np
-
 from granum.engines.tiles.panels import PANEL_BYTES
-from granum.runtime.kernel import Array, inline
+from granum.runtime.kernel import Array, inline, signed
 from granum.runtime.vector import Vector, dot_add, lane, lanes_in, load, prefetch
 
 ROWS = 6
@@ -77,6 +75,6 @@ def accumulate(
 @inline
 def multiply(sums: Vector, left: Array, first: int, panels: Array, panel: int) -> Tile:
     """`sums` plus the products of the C-contiguous rows `left[first : first + ROWS]` with one of `pack`'s panels."""
-    depth, lanes = left.shape[1], np.intp(lanes_in(panels, PANEL_BYTES))
+    depth, lanes = left.shape[1], signed(lanes_in(panels, PANEL_BYTES))
     starts = row_starts(first, len(left), depth)
     return accumulate(repeated(sums), left, starts, 1, panels, panel * depth * lanes, lanes, depth)
