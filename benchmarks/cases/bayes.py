@@ -14,9 +14,21 @@ from benchmarks.entries import estimator_entry
 from benchmarks.tables import Table
 
 
+def _ours(table: Table, distributions: str | None = None) -> Entry:
+    """The first prediction turns the counts into tables, so it is timed with the fit."""
+    first_row = table.X_test[:1]
+
+    def fit() -> Any:
+        model = gr.NaiveBayes(distributions).fit(table.X, table.y)
+        model.predict(first_row)
+        return model
+
+    return Entry(fit, lambda model: model.predict(table.X_test), table.score)
+
+
 def _case(table: Table, peer: str = "GaussianNB", distributions: str | None = None, calls: int = 1) -> Case:
     entries = {
-        OURS: lambda: estimator_entry(lambda: gr.NaiveBayes(distributions), table),
+        OURS: lambda: _ours(table, distributions),
         "scikit-learn": lambda: estimator_entry(getattr(naive_bayes, peer), table),
     }
     return Case(entries, table.measure, calls)
@@ -47,7 +59,8 @@ def _mixed_peer(table: Table) -> Entry:
 
 
 def _mixed(table: Table) -> Case:
-    entries = {OURS: lambda: estimator_entry(gr.NaiveBayes, table), "scikit-learn": lambda: _mixed_peer(table)}
+    table = _changed(table, lambda X: X.select_dtypes(exclude="datetimetz"))  # the peer takes no times
+    entries = {OURS: lambda: _ours(table), "scikit-learn": lambda: _mixed_peer(table)}
     return Case(entries, table.measure)
 
 

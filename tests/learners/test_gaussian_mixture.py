@@ -114,9 +114,10 @@ def test_every_start_finds_plain_clusters(init):
     assert (np.diff(model.lower_bounds_) > -1e-7).all()
 
 
-def test_bic_finds_the_number_of_clusters():
+@pytest.mark.parametrize("weight", [None, 1 / 600])
+def test_bic_finds_the_number_of_clusters(weight):
     X, _ = blobs(600, spread=1.0)
-    assert np.argmin([gr.GaussianMixture(k).fit(X).bic(X) for k in range(1, 6)]) == 2
+    assert np.argmin([gr.GaussianMixture(k).fit(X).bic(X, weight) for k in range(1, 6)]) == 2
 
 
 @pytest.mark.parametrize("shape", SHAPES)

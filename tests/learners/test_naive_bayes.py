@@ -126,6 +126,23 @@ def test_evidence_adds_up_to_the_log_odds(container, form):
     close(evidence.baseline + evidence.values.sum(axis=1), np.diff(model.predict_log_proba(container(X)))[:, 0])
 
 
+@pytest.mark.parametrize("wishes", [None, "bernoulli", {0: "gaussian", 5: "categorical"}])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_unsorted_and_repeated_sparse_entries_are_read_right_and_left_as_they_are(wishes, repeats):
+    X, y = counts()
+    rows = sparse.csr_matrix(X[:, ::-1])
+    parts = (
+        np.repeat(rows.data / repeats, repeats),
+        np.repeat(X.shape[1] - 1 - rows.indices, repeats),
+        rows.indptr * repeats,
+    )
+    rows = sparse.csr_matrix(parts, X.shape, copy=True)
+    expected = gr.NaiveBayes(wishes).fit(sparse.csr_array(X), y).predict_proba(X)
+    close(gr.NaiveBayes(wishes).fit(rows, y).predict_proba(rows), expected)
+    assert not rows.has_canonical_format
+    np.testing.assert_array_equal(rows.indices, parts[1])
+
+
 def test_sparse_columns_with_negative_values_are_gaussian_in_bounded_batches(monkeypatch):
     X, y = counts()
     X[:, :3] -= np.random.default_rng(0).random((len(X), 3))

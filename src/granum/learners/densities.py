@@ -46,7 +46,8 @@ class Density(DensityMixin, Learner):
             raise GranumError("X has no rows, so there is nothing to score.")
         if (weights := check_weights(sample_weight, len(logs))) is None:
             return float(logs.sum()), float(len(logs))
-        return float((logs[weights > 0] * weights[weights > 0]).sum()), float(weights.sum())
+        logs, weights = logs[weights > 0], as_counts(weights[weights > 0])
+        return float((logs * weights).sum()), float(weights.sum())
 
     def probability(self, event: Mapping[Any, Any], given: Mapping[Any, Any] | None = None) -> float:
         """P(event | given), each a dict of column to value. For a Gaussian column it is a density."""
@@ -98,6 +99,11 @@ class Density(DensityMixin, Learner):
         if not features:
             raise GranumError("The query names no column. Give one, or a list.")
         return features
+
+
+def as_counts(weights: Array) -> Array:
+    """Smoothing and BIC count rows, so weights that average below 1 are shares, and are rescaled."""
+    return weights / min(1, weights.mean())
 
 
 def refuse_impossible(log_likelihood: float, given: Any) -> None:

@@ -103,7 +103,8 @@ def count_unseen(arranged: Blocks, reading: Reading) -> Array:
     """For each arranged number, how many of its values are none of its categories."""
     unseen = np.zeros(arranged.widths[0], np.int64)
     for j, codes in zip(reading.coded, arranged.codes.T[len(reading.n_levels) :], strict=True):
-        unseen[j] = np.count_nonzero(~np.isnan(arranged.numbers[codes == GAP, j]))
+        if codes.min(initial=0) == GAP:
+            unseen[j] = np.count_nonzero(~np.isnan(arranged.numbers[codes == GAP, j]))
     return unseen
 
 

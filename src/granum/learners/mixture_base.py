@@ -17,7 +17,7 @@ from granum.engines.moments.reading import Reading
 from granum.engines.tiles.rows import as_rows
 from granum.learners.base import Learner
 from granum.learners.cluster_profiles import _WORDS, _unused
-from granum.learners.densities import Density
+from granum.learners.densities import Density, as_counts
 from granum.learners.distributions import (
     count_unseen,
     refuse_infinity,
@@ -47,7 +47,7 @@ class MixtureLearner(Learner):
     _mixture: Mixture
 
     def _sample(self, table: EncodedTable, weights: Array | None) -> Sample:
-        """The arranged rows. Smoothing counts rows, so weights that average below 1 are rescaled."""
+        """The arranged rows."""
         if table.n_rows * len(self._reading.densified) > _MOST_CELLS:
             raise GranumError(
                 f"{len(self._reading.densified):,} sparse columns hold negative values, so they are not counts, and"
@@ -55,7 +55,7 @@ class MixtureLearner(Learner):
             )
         refuse_negative_counts(table, self._reading)
         return Sample(
-            self._reading.arrange(table.blocks), None if weights is None else weights / min(1, weights.mean())
+            self._reading.arrange(table.blocks), None if weights is None else as_counts(weights)
         )
 
     def _plan(self, table: EncodedTable, sample: Sample, shape: Shape, smoothing: Smoothing, most: int) -> Maximiser:

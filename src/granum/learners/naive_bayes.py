@@ -1,18 +1,18 @@
 """Naive Bayes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
-from granum.engines.blocks import Blocks
-from granum.engines.moments.factors import normalise
+from granum.engines.moments.naive.answers import Answer, answer
 from granum.engines.moments.naive.counting import tally
 from granum.engines.moments.naive.model import NaiveModel
 from granum.engines.moments.reading import BY_VALUES, CATEGORICAL, GAUSSIAN, MULTINOMIAL, Reading
-from granum.learners.base import Classifier
+from granum.learners.base import Classifier, Result
 from granum.learners.distributions import (
     KINDS,
     Distributions,
@@ -31,11 +31,12 @@ from granum.learners.new_classes import new_labels
 from granum.learners.parameters import Instance, OneOf, Real, Rule
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
-from granum.runtime.partitions import map_partitions
+from granum.runtime.threads import thread_limit
 from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles, encode
 from granum.table.source import Source, open_table
+from granum.table.unsorted import in_any_order
 from granum.table.values import Values
 from granum.table.widening import widen
 
@@ -111,6 +112,7 @@ class NaiveBayes(Classifier):
     priors: Any
     form: str
     class_weight: Any
+    n_jobs: int | None
     _model: NaiveModel
 
     def __init__(
@@ -138,6 +140,15 @@ class NaiveBayes(Classifier):
         assert tallies is not None
         refuse_overflow(table, tallies.moments, tallies.pooled(), tallies.words)
         self._adopt(Summary(table.schema, self.classes_, reading, tallies))
+
+    def _fit_table(self, X: Any, y: Any, sample_weight: Any) -> None:
+        super()._fit_table(in_any_order(X), y, sample_weight)
+
+    def _run(self, method: Callable[[EncodedTable], Result], X: Any) -> Result:
+        if not sparse.issparse(X):
+            return super()._run(method, X)
+        with thread_limit(self.n_jobs):
+            return method(self._encode(in_any_order(X)))
 
     def _choose_reading(self, table: EncodedTable) -> Reading:
         return choose_reading(table, self.distributions)
@@ -198,43 +209,26 @@ class NaiveBayes(Classifier):
                 " to weight, or equal priors."
             )
 
-    def _scores(self, table: EncodedTable, logs: bool) -> Array:
+    def _answers(self, table: EncodedTable, wanted: Answer) -> Array:
         reading, unseen, results = self._model.reading, [], []
         for blocks in reading.arrange_in_batches(table.blocks):
-            result, missed, failed = self._score_arranged(blocks, logs)
+            result, missed, failed = answer(self._model, blocks, wanted)
             if failed:
                 refuse_infinity(table)
             results.append(result)
-            unseen.append(missed)
+            unseen.append(missed + count_unseen(blocks, reading))
         warn_of_left_out(table, reading, sum(unseen[1:], unseen[0]), _NOT_CATEGORIES)
         return results[0] if len(results) == 1 else np.concatenate(results)
 
-    def _score_arranged(self, blocks: Blocks, logs: bool) -> tuple[Array, Array, bool]:
-        """Probabilities or their logarithms; each number's unseen values; and whether any row fitted no class."""
-        model, n_classes = self._model, len(self.classes_)
-        factors, result = model.factors, np.empty((blocks.n_rows, n_classes))
-
-        def score(start: int, stop: int) -> tuple[Array, bool]:
-            unseen = np.zeros(blocks.widths[0], np.int64)
-            scores = factors.scores(blocks, start, stop, unseen)
-            if logs:
-                result[start:stop] = scores[:, :n_classes]
-            totals = normalise(scores, model.log_prior)
-            if failed := bool(totals.min() == -np.inf):
-                result[start:stop][totals == -np.inf], totals[totals == -np.inf] = model.log_prior[:n_classes], 0
-            result[start:stop] = result[start:stop] - totals[:, None] if logs else scores[:, :n_classes]
-            return unseen, failed
-
-        parts = map_partitions(score, blocks.n_rows, factors.partition_rows(blocks))
-        unseen = sum((missed for missed, _ in parts), count_unseen(blocks, model.reading))
-        return result, unseen, any(failed for _, failed in parts)
+    def _predict(self, table: EncodedTable) -> Array:
+        return self._answers(table, "classes")
 
     def _predict_proba(self, table: EncodedTable) -> Array:
-        return self._scores(table, logs=False)
+        return self._answers(table, "probabilities")
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, which tells apart probabilities that are too small for a float."""
-        return self._run(lambda table: self._scores(table, logs=True), X)
+        return self._run(lambda table: self._answers(table, "logs"), X)
 
     def contributions(self, X: Any) -> Contributions:
         """Each column's evidence for each row's class, as a log factor. A gap or an unseen value gives none.

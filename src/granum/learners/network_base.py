@@ -9,7 +9,7 @@ from granum.engines.moments.networks.model import BeliefNetwork, Parents
 from granum.engines.moments.networks.states import States, find_states
 from granum.engines.moments.networks.structure import mutual_information, spanning_parents
 from granum.learners.base import Learner
-from granum.learners.densities import answer_table
+from granum.learners.densities import answer_table, as_counts
 from granum.learners.distributions import reading_of, refuse_infinity, warn_of_unseen
 from granum.learners.parameters import Instance, Integer, OneOf, Real, Rule
 from granum.plots.network import draw_network
@@ -43,9 +43,9 @@ class NetworkLearner(Learner):
     def _discretise(
         self, table: EncodedTable, labels: Array | None, weights: Array | None
     ) -> tuple[Array, Array | None]:
-        """Set the states, and return the codes. Smoothing counts rows, so weights that average below 1 are rescaled."""
+        """Set the states, and return the codes and the weights as counts."""
         refuse_infinity(table)
-        schema, weights = table.schema, None if weights is None else weights / min(1, weights.mean())
+        schema, weights = table.schema, None if weights is None else as_counts(weights)
         ranks = np.array([len(schema.levels(j) or ()) for j in range(schema.widths[0])], np.int64)
         texts = reading_of(schema, None, np.empty(0, np.int64)).texts
         self._states = find_states(table.blocks, weights, ranks, texts, int(self.n_bins), self._max_words, labels)

@@ -33,6 +33,8 @@ class Source:
 
 
 def open_table(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
     if isinstance(data, np.ndarray):
         return _from_numpy(data)
     if sparse.issparse(data):

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from granum.engines.tiles.rows import eight
 from granum.runtime.kernel import Array, frozen, inline
+from granum.runtime.memory import CACHE_LINE
 from granum.runtime.vector import Vector, concatenate, every_other, store
 
 LANES = 8  # of float64. Tables with an entry for each class or component are padded to a multiple of it.
@@ -16,6 +19,12 @@ class Cells(NamedTuple):
     row_step: int
     column_step: int
     width: int
+
+
+def aligned_empty(shape: tuple[int, int]) -> Array:
+    """float64 that starts on a cache line, for scratch that is written before it is read."""
+    buffer = np.empty(shape[0] * shape[1] + LANES)
+    return np.ndarray(shape, np.float64, buffer, -buffer.__array_interface__["data"][0] % CACHE_LINE)
 
 
 def as_cells(numbers: Array) -> Cells:

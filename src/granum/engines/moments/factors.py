@@ -5,38 +5,41 @@ each lane, so a row's score is a sum in a fixed order that does not depend on it
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from granum.engines.blocks import Blocks
-from granum.engines.moments.cells import LANES, Cells, as_cells
+from granum.engines.moments.cells import LANES, aligned_empty, as_cells
+from granum.engines.moments.number_terms import (
+    PANEL,
+    Counted,
+    Gaussians,
+    Pairs,
+    Work,
+    add_counted,
+    add_gaussians,
+    add_pairs,
+)
 from granum.engines.tiles.exponential import LOG2_E, power_of_two
-from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
+from granum.runtime.kernel import Array, frozen, inline, kernel, signed, unsigned
 from granum.runtime.memory import aligned_zeros, round_up
-from granum.runtime.vector import Vector, fma, greatest, load, maximum, select, splat, store, total
+from granum.runtime.vector import (
+    Vector,
+    bits,
+    count_bits,
+    fma,
+    greatest,
+    load,
+    lowest_bit,
+    maximum,
+    select,
+    splat,
+    store,
+    total,
+)
 
 _WORK = 1 << 21  # terms in a partition
 _NEGLIGIBLE = -499.0  # a power of two; a smaller share is zero
-
-
-class Gaussians(NamedTuple):
-    columns: Array  # (g,) of the numbers
-    anchor: Array  # (g,)
-    terms: Array  # (g, 3, lanes): the mean less the anchor, 1 / sqrt(2 variance), and the log density at the mean
-
-
-class Pairs(NamedTuple):
-    """Numbers that take two values. Any other is unseen."""
-
-    columns: Array  # (p,)
-    values: Array  # (p, 2)
-    logs: Array  # (p, 2, lanes)
-
-
-class Counted(NamedTuple):
-    columns: Array  # (c,) of the numbers
-    logs: Array  # (c, lanes) for each unit counted
 
 
 def in_lanes(per_group: Array, fill: float = 0.0) -> Array:
@@ -76,10 +79,10 @@ def are_shares(values: Array) -> bool:
 
 
 def sum_within(per_level: Array, starts: Array) -> Array:
-    """Along the last axis, each level's entry replaced by the total of its category."""
+    """Along the last axis, each level's entry replaced by the total of its category; or one total for all."""
+    if len(starts) <= 2 or not per_level.shape[-1]:
+        return per_level.sum(axis=-1, keepdims=True)
     sizes = np.diff(starts)
-    if not per_level.shape[-1]:
-        return per_level
     return np.add.reduceat(per_level, starts[:-1][sizes > 0], axis=-1).repeat(sizes[sizes > 0], axis=-1)
 
 
@@ -87,6 +90,7 @@ def sum_within(per_level: Array, starts: Array) -> Array:
 class Factors:
     """A gap, and a count that is not above zero, add nothing to a score."""
 
+    n_groups: int
     base: Array  # (lanes,) the score of a row of gaps; minus infinity after the last group
     gaussians: Gaussians | None = None
     pairs: Pairs | None = None
@@ -100,15 +104,18 @@ class Factors:
 
     def scores(self, blocks: Blocks, start: int, stop: int, unseen: Array | None = None) -> Array:
         """(rows, lanes) of log joint probabilities. `unseen` counts each number's values that fit no pair."""
-        scores = aligned_zeros((stop - start, len(self.base)), np.float64)
-        _begin(self.base, scores)
-        if self.gaussians is not None:
-            _add_gaussians(as_cells(blocks.numbers), self.gaussians, start, scores)
-        if self.pairs is not None:
-            missed = np.zeros(blocks.widths[0], np.int64) if unseen is None else unseen
-            _add_pairs(as_cells(blocks.numbers), self.pairs, start, scores, missed)
-        if self.counted is not None:
-            _add_counted(as_cells(blocks.numbers), self.counted, start, scores)
+        whole = aligned_empty((round_up(stop - start, PANEL), len(self.base)))
+        scores = whole[: stop - start]
+        _begin(self.base, whole)
+        if blocks.widths[0]:
+            cells, scratch = as_cells(blocks.numbers), aligned_empty((LANES + len(self.base), PANEL))
+            work = Work(start, stop, self.n_groups, scratch[:LANES], scratch[LANES:], whole)
+            if self.gaussians is not None:
+                add_gaussians(cells, self.gaussians, work)
+            if self.pairs is not None:
+                add_pairs(cells, self.pairs, work, np.zeros(blocks.widths[0], np.int64) if unseen is None else unseen)
+            if self.counted is not None:
+                add_counted(cells, self.counted, work)
         if self.levels is not None:
             _add_levels(frozen(blocks.codes.T), level_starts(blocks.n_levels), self.levels, start, scores)
         if self.words is not None:
@@ -131,68 +138,37 @@ def normalise(scores: Array, fallback: Array) -> Array:
 
 
 @kernel
+def pick_winners(scores: Array, winners: Array) -> bool:
+    """Write each row's best group. Return whether all lead so clearly that `normalise` would rank them first too."""
+    lanes, clear = scores.shape[1], True
+    for i in range(len(scores)):
+        peak, n_close = _peak(scores[i]), 0
+        for k in range(0, lanes, LANES):
+            close = bits(load(scores, i * lanes + k, LANES) >= peak - 1e-12)
+            n_close += count_bits(close)
+            if close:
+                winners[i] = k + lowest_bit(close)
+        clear &= (n_close == 1) & (abs(peak) < np.inf)
+    return clear
+
+
+@kernel
+def unpad(padded: Array, out: Array) -> None:
+    """`out[:] = padded[:, : out.shape[1]]`, which NumPy does slowly for short rows."""
+    for i in range(len(out)):
+        if (len(out) - i) * out.shape[1] >= padded.shape[1]:  # what runs on into later rows is overwritten
+            for k in range(0, out.shape[1], LANES):
+                store(out, i * out.shape[1] + k, load(padded, i * padded.shape[1] + k, LANES))
+        else:
+            for k in range(out.shape[1]):
+                out[i, k] = padded[i, k]
+
+
+@kernel
 def _begin(base: Array, scores: Array) -> None:
     for i in range(len(scores)):
         for k in range(0, len(base), LANES):
             store(scores, i * len(base) + k, load(base, k, LANES))
-
-
-@inline
-def _plus_gaussian(score: Vector, value: float, mean: Vector, scale: Vector, peak: Vector) -> Vector:
-    deviation = (mean - value) * scale
-    return score + fma(deviation, 0.0 - deviation, peak) if value == value else score
-
-
-@kernel
-def _add_gaussians(cells: Cells, table: Gaussians, start: int, scores: Array) -> None:
-    """Four rows at a time share each load of the table. The last row fills a short four."""
-    lanes, last, values = scores.shape[1], len(scores) - 1, cells.values
-    for i in range(0, len(scores), 4):
-        rows = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        for k in range(0, lanes, LANES):
-            a, b = load(scores, rows[0] * lanes + k, LANES), load(scores, rows[1] * lanes + k, LANES)
-            c, d = load(scores, rows[2] * lanes + k, LANES), load(scores, rows[3] * lanes + k, LANES)
-            for j in range(len(table.columns)):
-                at, first = 3 * j * lanes + k, start * cells.row_step + table.columns[j] * cells.column_step
-                mean, scale = load(table.terms, at, LANES), load(table.terms, at + lanes, LANES)
-                peak, anchor = load(table.terms, at + 2 * lanes, LANES), table.anchor[j]
-                a = _plus_gaussian(a, values[unsigned(first + rows[0] * cells.row_step)] - anchor, mean, scale, peak)
-                b = _plus_gaussian(b, values[unsigned(first + rows[1] * cells.row_step)] - anchor, mean, scale, peak)
-                c = _plus_gaussian(c, values[unsigned(first + rows[2] * cells.row_step)] - anchor, mean, scale, peak)
-                d = _plus_gaussian(d, values[unsigned(first + rows[3] * cells.row_step)] - anchor, mean, scale, peak)
-            store(scores, rows[0] * lanes + k, a)
-            store(scores, rows[1] * lanes + k, b)
-            store(scores, rows[2] * lanes + k, c)
-            store(scores, rows[3] * lanes + k, d)
-
-
-@kernel
-def _add_pairs(cells: Cells, table: Pairs, start: int, scores: Array, unseen: Array) -> None:
-    lanes = scores.shape[1]
-    for i in range(len(scores)):
-        for k in range(0, lanes, LANES):
-            score = load(scores, i * lanes + k, LANES)
-            for j in range(len(table.columns)):
-                value = cells.values[unsigned((start + i) * cells.row_step + table.columns[j] * cells.column_step)]
-                side = np.int64(value == table.values[j, 1])
-                if value == table.values[j, side]:
-                    score += load(table.logs, (2 * j + side) * lanes + k, LANES)
-                elif value == value and k == 0:
-                    unseen[table.columns[j]] += 1
-            store(scores, i * lanes + k, score)
-
-
-@kernel
-def _add_counted(cells: Cells, table: Counted, start: int, scores: Array) -> None:
-    lanes = scores.shape[1]
-    for i in range(len(scores)):
-        for k in range(0, lanes, LANES):
-            score = load(scores, i * lanes + k, LANES)
-            for j in range(len(table.columns)):
-                value = cells.values[unsigned((start + i) * cells.row_step + table.columns[j] * cells.column_step)]
-                counts = splat(np.float64(value), LANES)
-                score += select(counts > 0, counts * load(table.logs, j * lanes + k, LANES), 0.0)
-            store(scores, i * lanes + k, score)
 
 
 @kernel
@@ -209,16 +185,26 @@ def _add_levels(codes: Array, starts: Array, logs: Array, start: int, scores: Ar
             store(scores, i * lanes + k, score)
 
 
+@inline
+def _plus_word(score: Vector, counts: Array, words: Array, logs: Array, at: int, k: int) -> Vector:
+    count = counts[unsigned(at)]
+    return fma(load(logs, words[unsigned(at)] * logs.shape[1] + k, LANES), count, score) if count > 0 else score
+
+
 @kernel
 def _add_words(counts: Array, words: Array, starts: Array, logs: Array, start: int, scores: Array) -> None:
     lanes = scores.shape[1]
     for i in range(len(scores)):
         for k in range(0, lanes, LANES):
             score = load(scores, i * lanes + k, LANES)
-            for at in range(unsigned(starts[start + i]), unsigned(starts[start + i + 1])):
-                if counts[at] > 0:
-                    score += load(logs, words[at] * lanes + k, LANES) * counts[at]
-            store(scores, i * lanes + k, score)
+            at, end, other = signed(starts[start + i]), signed(starts[start + i + 1]), splat(0.0, LANES)
+            while at + 1 < end:  # two sums, so that neither waits for the other
+                score = _plus_word(score, counts, words, logs, at, k)
+                other = _plus_word(other, counts, words, logs, at + 1, k)
+                at += 2
+            if at < end:
+                score = _plus_word(score, counts, words, logs, at, k)
+            store(scores, i * lanes + k, score + other)
 
 
 @inline

@@ -1,6 +1,6 @@
 """Which distribution each feature follows, and the blocks that follow from that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,14 +8,16 @@ from typing import Self
 import numpy as np
 
 from granum.engines.blocks import GAP, Blocks
+from granum.engines.moments.cells import Cells, as_cells
 from granum.runtime.errors import GranumError
-from granum.runtime.kernel import Array
-from granum.runtime.partitions import partitions
+from granum.runtime.kernel import Array, kernel, signed, unsigned
+from granum.runtime.partitions import map_partitions, partitions
 
 # A number of the first kind is categorical for as long as it has shown only two values, and then Gaussian.
 BY_VALUES, GAUSSIAN, CATEGORICAL, MULTINOMIAL, BERNOULLI = range(5)
 
 _BATCH_CELLS = 1 << 23
+_BLOCK = 256  # rows that stay in the cache while their columns are read
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +80,10 @@ class Reading:
             return self
         values = list(self.values or [np.empty(0)] * len(self.coded))
         for batch in self._batches(blocks):
-            for k, column in enumerate(self._numbers(batch)[:, self.coded].T):
-                values[k] = np.union1d(values[k], column[~np.isnan(column)])
+            numbers = self._numbers(batch)
+            for k, j in enumerate(self.coded):
+                values[k] = np.union1d(values[k], np.unique(numbers[:, j]))
+                values[k] = values[k][~np.isnan(values[k])]
         return replace(self, values=tuple(values))
 
     def arrange_in_batches(self, blocks: Blocks) -> Iterator[Blocks]:
@@ -95,7 +99,7 @@ class Reading:
     def _numbers(self, blocks: Blocks) -> Array:
         if not len(self.densified):
             return blocks.numbers
-        return np.hstack([blocks.numbers, blocks.sparse[:, self.densified].toarray()])
+        return np.ascontiguousarray(np.hstack([blocks.numbers, blocks.sparse[:, self.densified].toarray()]))
 
     def arrange(self, blocks: Blocks) -> Blocks:
         if self._is_plain:
@@ -109,12 +113,12 @@ class Reading:
         if len(self.coded):
             codes = np.empty((blocks.n_rows, len(self.level_features)), np.int32, order="F")
             codes[:, : len(self.n_levels)] = blocks.codes
-            for k, (j, values) in enumerate(zip(self.coded, self.values, strict=True), len(self.n_levels)):
-                codes[:, k] = exact_codes(numbers[:, j], values)
+            exact_codes(numbers, self.coded, self.values, codes[:, len(self.n_levels) :])
         if number_flags.any():
             flags = np.ceil(numbers)
             np.clip(flags, 0, 1, out=flags)
-            np.copyto(flags, numbers, where=~number_flags)
+            if not number_flags.all():
+                np.copyto(flags, numbers, where=~number_flags)
             numbers = flags
         if word_flags.any():
             present = (sparse.data > 0).astype(sparse.dtype)
@@ -139,8 +143,31 @@ class Reading:
             raise GranumError("The record of the columns' distributions is inconsistent.")
 
 
-def exact_codes(column: Array, values: Array) -> Array:
-    """Each number's place among sorted values, or GAP."""
-    column = column.astype(np.float64, copy=False)
-    places = values.searchsorted(column)
-    return np.where(np.append(values, np.nan)[places] == column, places, GAP)
+def exact_codes(numbers: Array, columns: Array, values: Sequence[Array], out: Array) -> None:
+    """Write the place of each column's numbers among its sorted values, or GAP, to an F-contiguous `out`."""
+    if not len(columns):
+        return
+    cells, starts, known = as_cells(numbers), np.cumsum([0, *map(len, values)]), np.concatenate(values)
+
+    def write(start: int, stop: int) -> None:
+        _exact_codes(cells, columns, known, starts, start, stop, out.T)
+
+    map_partitions(write, len(numbers), _BATCH_CELLS // 16 // len(columns) + 1)
+
+
+@kernel
+def _exact_codes(cells: Cells, columns: Array, known: Array, starts: Array, start: int, stop: int, out: Array) -> None:
+    for top in range(start, stop, _BLOCK):
+        for j in range(len(columns)):
+            values, first = known[starts[j] : starts[j + 1]], columns[j] * cells.column_step
+            least = values[0] if len(values) else np.nan
+            for i in range(top, min(top + _BLOCK, stop)):
+                value = np.float64(cells.values[unsigned(first + i * cells.row_step)])
+                low = signed(value - least) if 0 <= value - least < len(values) else 0  # right for a run of integers
+                if not (len(values) and values[unsigned(low)] == value):
+                    low, high = 0, len(values)
+                    while low < high:
+                        middle = (low + high) >> 1
+                        low, high = (middle + 1, high) if values[middle] < value else (low, middle)
+                    low = low if low < len(values) and values[low] == value else GAP
+                out[j, unsigned(i)] = low

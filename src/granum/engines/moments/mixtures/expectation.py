@@ -7,9 +7,10 @@ import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.engines.moments.cells import LANES, Cells, as_cells
-from granum.engines.moments.factors import Gaussians, csr_parts, level_starts, normalise
+from granum.engines.moments.factors import csr_parts, level_starts, normalise
 from granum.engines.moments.mixtures.correlated import Padded
 from granum.engines.moments.mixtures.model import Mixture
+from granum.engines.moments.number_terms import Gaussians
 from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import partitions

@@ -7,7 +7,15 @@ from typing import Self
 import numpy as np
 
 from granum.engines.blocks import Blocks
-from granum.engines.moments.factors import Factors, are_shares, gaussian_factors, in_lanes, level_starts, normalise
+from granum.engines.moments.factors import (
+    Factors,
+    are_shares,
+    gaussian_factors,
+    in_lanes,
+    level_starts,
+    normalise,
+    unpad,
+)
 from granum.engines.moments.mixtures.correlated import Correlated, Padded
 from granum.engines.moments.reading import Reading
 from granum.runtime.blas import serial_blas
@@ -53,7 +61,9 @@ class Mixture:
             if len(self.columns) and not self.is_correlated:
                 gaussians = gaussian_factors(self.columns, self.anchor[self.columns], self.means, self.covariances)
             levels, words = (in_lanes(np.log(table)) if table.size else None for table in (self.levels, self.words))
-            return Factors(in_lanes(np.log(self.weights), -np.inf), gaussians, levels=levels, words=words)
+            return Factors(
+                self.n_components, in_lanes(np.log(self.weights), -np.inf), gaussians, levels=levels, words=words
+            )
 
     def partition_rows(self, blocks: Blocks) -> int:
         size = min(4 * self.factors.partition_rows(blocks), max(256, (1 << 16) // len(self.factors.base)))
@@ -82,7 +92,7 @@ class Mixture:
         def score(start: int, stop: int) -> None:
             scores = self.scores(blocks, start, stop, self.padded(blocks, start, stop))
             logs[start:stop] = normalise(scores, self.factors.base)
-            shares[start:stop] = scores[:, : shares.shape[1]]
+            unpad(scores, shares[start:stop])
 
         map_partitions(score, blocks.n_rows, self.partition_rows(blocks))
         return shares, logs

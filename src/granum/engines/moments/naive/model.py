@@ -7,10 +7,7 @@ import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.engines.moments.factors import (
-    Counted,
     Factors,
-    Gaussians,
-    Pairs,
     are_shares,
     gaussian_factors,
     in_lanes,
@@ -19,6 +16,7 @@ from granum.engines.moments.factors import (
     text_starts,
 )
 from granum.engines.moments.naive.tallies import ANCHOR, FRACTION, KNOWN, MEAN, SCATTER, SECOND, THIRD, Tallies
+from granum.engines.moments.number_terms import Counted, Gaussians, Pairs
 from granum.engines.moments.reading import BERNOULLI, BY_VALUES, GAUSSIAN, MULTINOMIAL, Reading
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
@@ -90,14 +88,14 @@ class NaiveModel:
             levels = None
             if tallies.levels.size:
                 levels = in_lanes(self._category_logs(tallies.levels, level_starts(reading.arranged_levels)))
-            return Factors(base, self._gaussians(), self._pairs(), counted, levels, words)
+            return Factors(len(tallies.weights), base, self._gaussians(), self._pairs(), counted, levels, words)
 
     def _logs(self, counts: Array, totals: Array, n_values: Array | int) -> Array:
         """The log factors of values, from (classes, values) of counts and the totals of each value's alternatives."""
         if self.chapter:
             totals, n_values = counts.sum(axis=0), int(np.count_nonzero(self.tallies.weights))
         shares = (counts + self._smoothing) / (totals + self._smoothing * n_values)
-        return np.log(np.where(np.isnan(shares), 1 / np.maximum(n_values, 1), shares))
+        return np.log(shares if self._smoothing else np.where(np.isnan(shares), 1 / np.maximum(n_values, 1), shares))
 
     def _category_logs(self, counts: Array, starts: Array) -> Array:
         seen = counts.sum(axis=0) > 0  # a table that was encoded for several models may list more
@@ -148,12 +146,14 @@ class NaiveModel:
         columns, sparse = (reading.number_kinds == MULTINOMIAL).nonzero()[0], reading.sparse_kinds == MULTINOMIAL
         if not (len(columns) or sparse.any()):
             return None, None
-        known, anchor, mean, _ = tallies.moments[:, :, columns].transpose(1, 0, 2)
-        used = np.concatenate([np.ones(len(columns), bool), sparse & self._in_vocabulary])
-        counts = np.hstack([np.maximum(known * (anchor + mean), 0), tallies.words]) * used
-        starts = text_starts(np.concatenate([np.zeros(len(columns), np.int64), reading.texts]))
-        logs = self._logs(counts, sum_within(counts, starts), sum_within(used.astype(np.int64), starts))
-        table = in_lanes(np.where(used, logs, 0))
+        used, counts, texts = sparse & self._in_vocabulary, tallies.words, reading.texts
+        if len(columns):
+            known, anchor, mean, _ = tallies.moments[:, :, columns].transpose(1, 0, 2)
+            counts = np.hstack([np.maximum(known * (anchor + mean), 0), counts])
+            used, texts = np.pad(used, (len(columns), 0), constant_values=True), np.pad(texts, (len(columns), 0))
+        counts, starts = counts if used.all() else counts * used, text_starts(texts)
+        table = in_lanes(self._logs(counts, sum_within(counts, starts), sum_within(used.astype(np.int64), starts)))
+        table[~used] = 0
         counted = Counted(columns, table[: len(columns)]) if len(columns) else None
         return counted, table[len(columns) :] if sparse.any() else None
 

@@ -47,7 +47,7 @@ class States:
             if self.binned[j]:
                 codes[:, j] = np.where(np.isnan(values), GAP, marks[1:-1].searchsorted(values, side="right"))
             else:
-                codes[:, j] = exact_codes(values, marks)
+                exact_codes(blocks.numbers, np.array([j]), [marks], codes[:, j : j + 1])
 
         parallel_map(write, range(n_numbers))
         codes[:, n_numbers : n_numbers + n_categories] = blocks.codes
