@@ -47,12 +47,12 @@ def _from_scratch(table: Table, k: int) -> Case:
 
 CASES = {
     "mixture/tall": lambda: _fixed_work(tables.tall()),
-    "mixture/tall-float32": lambda: _fixed_work(tables.tall(), dtype=np.float32),
     "mixture/tall-tied": lambda: _fixed_work(tables.tall(), shape="tied"),
     "mixture/tall-diagonal": lambda: _fixed_work(tables.tall(), shape="diag"),
     "mixture/tall-spherical": lambda: _fixed_work(tables.tall(), shape="spherical"),
     "mixture/3-columns": lambda: _fixed_work(tables.tall(), width=3),
     "mixture/uneven": lambda: _fixed_work(tables.uneven(), 5),
+    "mixture/uneven-float32": lambda: _fixed_work(tables.uneven(), 5, dtype=np.float32, width=20),
     "mixture/tall-from-scratch": lambda: _from_scratch(tables.tall(), 8),
     "mixture/500-rows": lambda: _from_scratch(tables.small(), 3),
 }

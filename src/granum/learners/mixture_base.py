@@ -54,9 +54,7 @@ class MixtureLearner(Learner):
                 " they are too many to make dense. Reduce them first, with PCA for instance."
             )
         refuse_negative_counts(table, self._reading)
-        return Sample(
-            self._reading.arrange(table.blocks), None if weights is None else as_counts(weights)
-        )
+        return Sample(self._reading.arrange(table.blocks), None if weights is None else as_counts(weights))
 
     def _plan(self, table: EncodedTable, sample: Sample, shape: Shape, smoothing: Smoothing, most: int) -> Maximiser:
         """For a mixture of at most `most` components."""

@@ -15,12 +15,14 @@ from granum.runtime.kernel import Array, frozen, inline, kernel, unsigned
 from granum.runtime.memory import aligned_zeros
 from granum.runtime.partitions import partitions
 from granum.runtime.threads import checkpoint, parallel_map, thread_count
-from granum.runtime.vector import Vector, fma, load, select, store
+from granum.runtime.vector import Vector, fma, load, select, splat, store
 
 _NEGLIGIBLE = 1e-16  # a smaller share of a row is dropped, which spares most products once components part
 _BLOCK = 64  # rows whose sums stay in registers
 _WAVE_BYTES = 1 << 24  # of partitions' sums that wait to be merged
 _NO_WEIGHTS = frozen(np.empty(0))
+
+Moments = tuple[Vector, Vector, Vector]  # weights, and weighted offsets and their squares
 
 
 class Sample(NamedTuple):
@@ -130,24 +132,35 @@ def _weigh(shares: Array, weights: Array, totals: Array) -> None:
             _add(totals, k, own)
 
 
+@inline
+def _plus_value(sums: Moments, value: float, mean: Vector, shares: Vector) -> Moments:
+    if value != value:
+        return sums
+    offsets = value - mean
+    weighted = shares * offsets
+    return sums[0] + shares, sums[1] + weighted, fma(weighted, offsets, sums[2])
+
+
 @kernel
 def _add_moments(cells: Cells, table: Gaussians, start: int, shares: Array, moments: Array) -> None:
-    lanes = shares.shape[1]
+    """Two columns at a time, so that no sum waits for its last term. An odd one out is paired with itself."""
+    lanes, zeros, values = shares.shape[1], splat(0.0, LANES), cells.values[start * cells.row_step :]
     for top in range(0, len(shares), _BLOCK):
         for k in range(0, lanes, LANES):
-            for j in range(len(table.columns)):
-                at, column = 3 * j * lanes + k, start * cells.row_step + table.columns[j] * cells.column_step
-                mean, anchor, known = load(table.terms, at, LANES), table.anchor[j], load(moments, at, LANES)
-                first, second = load(moments, at + lanes, LANES), load(moments, at + 2 * lanes, LANES)
+            for a in range(0, len(table.columns), 2):
+                b = min(a + 1, len(table.columns) - 1)
+                tops = table.columns[a] * cells.column_step, table.columns[b] * cells.column_step
+                means = load(table.terms, 3 * a * lanes + k, LANES), load(table.terms, 3 * b * lanes + k, LANES)
+                anchors = table.anchor[a], table.anchor[b]
+                left = right = zeros, zeros, zeros
                 for i in range(top, min(top + _BLOCK, len(shares))):
-                    value = cells.values[unsigned(column + i * cells.row_step)] - anchor
-                    if value == value:
-                        own, offsets = load(shares, i * lanes + k, LANES), value - mean
-                        weighted = own * offsets
-                        known, first, second = known + own, first + weighted, fma(weighted, offsets, second)
-                store(moments, at, known)
-                store(moments, at + lanes, first)
-                store(moments, at + 2 * lanes, second)
+                    own, row = load(shares, i * lanes + k, LANES), i * cells.row_step
+                    left = _plus_value(left, values[unsigned(tops[0] + row)] - anchors[0], means[0], own)
+                    right = _plus_value(right, values[unsigned(tops[1] + row)] - anchors[1], means[1], own)
+                for part in range(3):
+                    _add(moments, (3 * a + part) * lanes + k, left[part])
+                    if b > a:
+                        _add(moments, (3 * b + part) * lanes + k, right[part])
 
 
 @kernel
