@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.evaluation.scores import Scores as Scores
     from granum.evaluation.validation import cross_validate as cross_validate
     from granum.evaluation.validation import evaluate as evaluate
+    from granum.learners.autoencoder import Autoencoder as Autoencoder
     from granum.learners.bayesian_network import BayesianNetwork as BayesianNetwork
     from granum.learners.bayesian_network import BayesianNetworkClassifier as BayesianNetworkClassifier
     from granum.learners.boosting import GradientBoostingClassifier as GradientBoostingClassifier
@@ -22,9 +23,11 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.linear import LinearSVC as LinearSVC
     from granum.learners.linear import LogisticRegression as LogisticRegression
     from granum.learners.linear import Ridge as Ridge
+    from granum.learners.maps import SelfOrganizingMap as SelfOrganizingMap
     from granum.learners.mixture_classifier import GaussianMixtureClassifier as GaussianMixtureClassifier
     from granum.learners.mlp import MLPClassifier as MLPClassifier
     from granum.learners.mlp import MLPRegressor as MLPRegressor
+    from granum.learners.multi_task import MultiTaskNetwork as MultiTaskNetwork
     from granum.learners.naive_bayes import NaiveBayes as NaiveBayes
     from granum.learners.naive_mixture import NaiveBayesMixture as NaiveBayesMixture
     from granum.learners.neighbor_votes import KNeighborsClassifier as KNeighborsClassifier
@@ -42,6 +45,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.meta.arcing import ArcingClassifier as ArcingClassifier
     from granum.meta.bagging import BaggingClassifier as BaggingClassifier
     from granum.meta.bagging import BaggingRegressor as BaggingRegressor
+    from granum.meta.multi_target import MultiTarget as MultiTarget
     from granum.meta.self_training import SelfTrainingClassifier as SelfTrainingClassifier
     from granum.meta.voting import VotingClassifier as VotingClassifier
     from granum.meta.voting import VotingRegressor as VotingRegressor
@@ -63,6 +67,7 @@ _HOMES = {
     "AdaBoostRegressor": "meta.adaboost",
     "ArcingClassifier": "meta.arcing",
     "AutoModel": "auto.model",
+    "Autoencoder": "learners.autoencoder",
     "BaggingClassifier": "meta.bagging",
     "BaggingRegressor": "meta.bagging",
     "BayesianNetwork": "learners.bayesian_network",
@@ -83,6 +88,8 @@ _HOMES = {
     "LogisticRegression": "learners.linear",
     "MLPClassifier": "learners.mlp",
     "MLPRegressor": "learners.mlp",
+    "MultiTarget": "meta.multi_target",
+    "MultiTaskNetwork": "learners.multi_task",
     "NaiveBayes": "learners.naive_bayes",
     "NaiveBayesMixture": "learners.naive_mixture",
     "NearestNeighbors": "learners.neighbors",
@@ -95,6 +102,7 @@ _HOMES = {
     "SVR": "learners.svm",
     "Schema": "table.schema",
     "Scores": "evaluation.scores",
+    "SelfOrganizingMap": "learners.maps",
     "SelfTrainingClassifier": "meta.self_training",
     "SemiRandomKFold": "sampling.splits",
     "TransductiveSVC": "learners.transductive",

@@ -76,7 +76,7 @@ def takes_sparse(estimator):
 
 
 def takes_blank_labels(estimator):
-    return bool({"unlabeled", "task"} & estimator.get_params().keys())
+    return bool({"unlabeled", "task", "tasks"} & estimator.get_params().keys())
 
 
 def randomised(estimator):

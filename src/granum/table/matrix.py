@@ -210,3 +210,8 @@ def as_one_array(matrix: Blocks) -> Any:
     if not matrix.numbers.shape[1]:
         return matrix.sparse
     return sparse.hstack([sparse.csr_array(matrix.numbers), matrix.sparse], format="csr")
+
+
+def as_dense_array(matrix: Blocks) -> Array:
+    """For a learner that has no use for a CSR block, and so takes only a few words from each text."""
+    return matrix.numbers if matrix.sparse is None else np.hstack([matrix.numbers, matrix.sparse.toarray()])

@@ -20,7 +20,6 @@ from granum.engines.networks.layout import layer_views
 from granum.engines.networks.losses import Goals, Head, Loss, head_table
 from granum.engines.networks.model import Network, network_rows, write_outputs
 from granum.engines.networks.updates import Chains, Optimiser, State
-from granum.engines.tiles.matrices import LANES
 from granum.engines.tiles.product import ROWS
 from granum.engines.tiles.rows import Rows
 from granum.runtime.errors import GranumError
@@ -29,7 +28,7 @@ from granum.runtime.memory import aligned_zeros, round_up
 from granum.runtime.team import new_board, run_team
 from granum.runtime.threads import checkpoint, thread_count
 
-_PRODUCTS_FOR_A_THREAD = 400_000  # in a step; with fewer, handing data between cores takes longer than the work
+_PRODUCTS_FOR_A_THREAD = 1_000_000  # in a step; with fewer, handing data between cores takes longer than the work
 _PRODUCTS_IN_A_RUN = 2_000_000_000  # Ctrl-C waits for one run
 _SPARSE_COST = 20  # of a product with a sparse entry, where one in a tile costs 1
 _MOST_TILES = 16  # in a task
@@ -99,22 +98,17 @@ class Training:
             n_tiles = math.ceil(n_rows / ROWS)
             return min(n_tiles, round_up(math.ceil(n_tiles / _MOST_TILES), self._n_members))
 
-        updates, scratch = [], 0
-        for k, (below, stride) in enumerate(
-            zip(self._levels["units"].tolist(), self._levels["stride"][1:].tolist(), strict=False), 1
-        ):
-            size = round_up(math.ceil((below + 1) / n_tasks(below + 1)), ROWS)
-            starts = range(0, below + 1, size)
-            updates += [
-                ((start + size / 2) / (size * len(starts)), k, start, min(start + size, below + 1)) for start in starts
-            ]
-            scratch = max(scratch, size * stride)
+        updates = []
+        for k, units in enumerate(self._start.sizes[:-1], 1):
+            n_parts, n_tiles = n_tasks(units + 1), math.ceil((units + 1) / ROWS)
+            edges = [min(part * n_tiles // n_parts * ROWS, units + 1) for part in range(n_parts + 1)]
+            updates += [((part + 0.5) / n_parts, k, *edges[part : part + 2]) for part in range(n_parts)]
         if self._start.n_sparse:
             n_parts = 1 << (self._n_members - 1).bit_length()
             updates += [((part + 0.5) / n_parts, steps.SPARSE, part, n_parts - 1) for part in range(n_parts)]
         # A member starts on its own stretch of the tasks, so each stretch gets an equal part of every layer.
         table, n_passes = np.array([update[1:] for update in sorted(updates)], np.int64), n_tasks(self.batch_size)
-        gradients = aligned_zeros((self._n_members, round_up(scratch, LANES)), np.float32)
+        gradients = aligned_zeros((self._n_members, ROWS * int(self._levels["stride"][1:].max())), np.float32)
         board, clock = new_board(max(n_passes, len(table))), aligned_zeros(4, np.int64)
         return steps.Crew(board, clock, n_passes, table, gradients, aligned_zeros(self.batch_size + 1, np.float64))
 
@@ -160,7 +154,7 @@ class Training:
             stop = min(first + run, n_batches)
             crew.clock[:3] = steps.STARTING, first, stop
             # Waking the other threads takes as long as a few small steps.
-            worth_a_team = (stop - first) * self._products > 20 * _PRODUCTS_FOR_A_THREAD
+            worth_a_team = (stop - first) * self._products > 8 * _PRODUCTS_FOR_A_THREAD
             run_team(serve, crew.board, self._n_members if worth_a_team else 1)
             checkpoint()
             if advance is not None:
