@@ -28,9 +28,10 @@ def _torch_entry(table: Table, hidden: tuple[int, ...], epochs: int) -> Entry:
     import torch
 
     X, X_test = (torch.as_tensor(part, dtype=torch.float32) for part in (table.X, table.X_test))
-    y = torch.as_tensor(table.y) if table.classes else torch.as_tensor(table.y[:, None], dtype=torch.float32)
-    sizes = [X.shape[1], *hidden, int(table.y.max()) + 1 if table.classes else 1]
-    loss = torch.nn.functional.cross_entropy if table.classes else torch.nn.functional.mse_loss
+    n_classes, functions = int(table.y.max()) + 1 if table.classes else 0, torch.nn.functional
+    y = torch.tensor(table.y) if n_classes > 2 else torch.tensor(table.y[:, None], dtype=torch.float32)
+    sizes = [X.shape[1], *hidden, n_classes if n_classes > 2 else 1]
+    loss = {0: functions.mse_loss, 2: functions.binary_cross_entropy_with_logits}.get(n_classes, functions.cross_entropy)
 
     def fit() -> Any:
         torch.manual_seed(0)
@@ -49,7 +50,7 @@ def _torch_entry(table: Table, hidden: tuple[int, ...], epochs: int) -> Entry:
     def predict(network: Any) -> np.ndarray:
         with torch.inference_mode():
             outputs = network(X_test)
-        return (outputs.argmax(1) if table.classes else outputs[:, 0]).numpy()
+        return (outputs.argmax(1) if n_classes > 2 else outputs[:, 0] > 0 if n_classes else outputs[:, 0]).numpy()
 
     return Entry(fit, predict, table.score)
 

@@ -11,7 +11,7 @@ from granum.engines.tiles.rows import Rows
 from granum.learners.base import Classifier, Regressor, Supervised
 from granum.learners.network import PredictingNetwork, relative_weights
 from granum.learners.network_inputs import input_rows, plan_inputs
-from granum.learners.network_tasks import NetworkTask
+from granum.learners.network_tasks import NetworkTask, start_numbers_at_their_means
 from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState, root_seed
@@ -33,6 +33,7 @@ class _Perceptron(PredictingNetwork, Supervised):
         self._view, rows = plan_inputs(table, weights, self.standardize)
         self._task, self._momentum = self._new_task(y, weights), None
         self._network = self._new_network(rows, [*self._hidden_sizes(), self._task.width], seed)
+        start_numbers_at_their_means(self._network, [self._task])
         return rows
 
     def _goals(self, y: Array, weights: Array | None) -> Goals:
@@ -172,6 +173,9 @@ class MLPClassifier(_Perceptron, Classifier):
 
     def _new_task(self, y: Array, weights: Array | None) -> NetworkTask:
         return NetworkTask(len(self.classes_))
+
+    def _predict(self, table: EncodedTable) -> Array:
+        return self._task.codes(self._outputs(table))
 
     def _predict_proba(self, table: EncodedTable) -> Array:
         return self._task.probabilities(self._outputs(table))

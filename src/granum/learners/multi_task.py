@@ -11,7 +11,7 @@ from granum.engines.networks.training import goals_of
 from granum.engines.tiles.rows import Rows
 from granum.learners.network import PredictingNetwork, relative_weights
 from granum.learners.network_inputs import input_rows, plan_inputs
-from granum.learners.network_tasks import NetworkTask
+from granum.learners.network_tasks import NetworkTask, start_numbers_at_their_means
 from granum.learners.parameters import BOOLEAN, Instance, OneOf, Real, Rule, check_parameter
 from granum.learners.several_targets import TASKS, ByTarget, SeveralTargets, Tasks, by_position, encode_targets
 from granum.runtime.errors import GranumError
@@ -113,6 +113,7 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
         self._view, rows = plan_inputs(table, weights, self.standardize)
         self._tasks, seed = _new_tasks(y, self._classes, weights), root_seed(self.random_state)
         network = self._new_network(rows, [*self._hidden_sizes(), sum(task.width for task in self._tasks)], seed)
+        start_numbers_at_their_means(network, self._tasks)
         goals = _goals(self._tasks, y, shares, weights)
         judged = goals._replace(heads=_goals(self._tasks, y[:0], watched, None).heads)
         self._adopt(*self._train(network, rows, goals, _strata(self._tasks, y, watched), seed, judged))
@@ -173,7 +174,7 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
 
     def _predict_each(self, table: EncodedTable) -> list[Array]:
         return [
-            task.probabilities(outputs).argmax(axis=1) if task.n_classes else task.numbers(outputs)
+            task.codes(outputs) if task.n_classes else task.numbers(outputs)
             for task, outputs in self._outputs_each(table)
         ]
 

@@ -1,6 +1,7 @@
 """One target column as a network's head: classes, or a number that is standardised."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from granum.engines.networks.losses import Head, Loss
+from granum.engines.networks.model import Network
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.sampling.partitioning import UNTESTED
@@ -52,9 +54,22 @@ class NetworkTask:
 
     def probabilities(self, outputs: Array) -> Array:
         if self.n_classes == 2:
-            return expit(outputs * [-1, 1])
-        return softmax(outputs, axis=1) if len(outputs) else outputs
+            return expit(_coarse(outputs) * [-1, 1])
+        return softmax(_coarse(outputs), axis=1) if len(outputs) else outputs
+
+    def codes(self, outputs: Array) -> Array:
+        return (_coarse(outputs[:, 0]) > 0).astype(np.intp) if self.n_classes == 2 else _coarse(outputs).argmax(axis=1)
 
     def check(self) -> None:
         if self.n_classes < 0 or not all(map(math.isfinite, (self.anchor, self.mean, self.spread))):
             raise GranumError("The record of a network's target is inconsistent.")
+
+
+def start_numbers_at_their_means(network: Network, tasks: Sequence[NetworkTask]) -> None:
+    """Random output weights would add noise that a few rows cannot train away."""
+    network.layers[-1][:, np.repeat([not task.n_classes for task in tasks], [task.width for task in tasks])] = 0
+
+
+def _coarse(logits: Array) -> Array:
+    """In steps of at least 1e-13, so that logits that differ never give probabilities that tie."""
+    return logits + 1024.0 - 1024.0

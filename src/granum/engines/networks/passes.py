@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from granum.engines.networks.claiming import claim_line
 from granum.engines.networks.layout import IDENTITY, LOGISTIC, RELU, TANH
 from granum.engines.tiles.exponential import LOG2_E, power_of_two
 from granum.engines.tiles.matrices import LANES, Place, multiply_into
 from granum.engines.tiles.rows import Rows, prefetch_row
 from granum.runtime.kernel import Array, inline, subroutine
-from granum.runtime.vector import Vector, convert, fma, lane_numbers, load, maximum, prefetch, select, store
+from granum.runtime.vector import Vector, convert, fma, lane_numbers, load, maximum, select, store
 
 _AHEAD = 6  # rows
 
@@ -37,15 +36,12 @@ def add_multiple(factor: float, source: Array, start: int, target: Array, at: in
 
 @inline
 def _gather(inputs: Any, signals: Array, dense: Array, batch: Array, start: int, stop: int) -> None:
-    width, last = inputs.units, inputs.values + (stop - 1) * inputs.stride
+    width = inputs.units
     for i in range(start, stop):
         prefetch_row(dense, batch[min(i + _AHEAD, stop - 1)])
         row, at = dense[batch[i]], inputs.values + i * inputs.stride
         if width >= LANES:
-            coming = batch[min(i + 2, stop - 1)] * width
             for j in range(0, width - LANES, LANES):
-                prefetch(dense, coming + j)
-                claim_line(signals, min(at + 2 * inputs.stride, last) + j)
                 store(signals, at + j, load(row, j, LANES))
             store(signals, at + width - LANES, load(row, width - LANES, LANES))
         else:

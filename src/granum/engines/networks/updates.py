@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from granum.engines.networks.claiming import claim_line
 from granum.engines.networks.passes import add_multiple
 from granum.engines.tiles.matrices import LANES, Place, multiply_into
-from granum.engines.tiles.product import ROWS
 from granum.engines.tiles.rows import Rows
 from granum.runtime.kernel import Array, inline, subroutine
 from granum.runtime.vector import Vector, absolute, fma, load, maximum, select, splat, square_root, store
@@ -84,19 +82,13 @@ def update_dense(
     """Step rows `start` to `stop` of the weights into level `k`. `gradient` is scratch."""
     below, level = levels[k - 1], levels[k]
     units, stride = level.units, level.stride
-    signals, deltas, sums = state.signals, Place(level.deltas, stride, 1), Place(0, stride, 1)
-    for first in range(start, stop, ROWS):
-        count = min(ROWS, stop - first)
-        for at in range(first * stride, (first + count) * stride, LANES):
-            claim_line(state.weights, level.weights + at)
-        if k > 1 and (first - start) % (2 * ROWS) == 0:
-            for j in range(units):
-                claim_line(state.mirror, level.mirror + j * below.stride + first)
-        inputs = Place(below.values + first, 1, below.stride)
-        multiply_into(signals, inputs, signals, deltas, gradient, sums, count, n_rows, units)
-        for i in range(first, first + count):
-            penalty = by.penalty if i < below.units else 0.0
-            _descend(state, level.weights + i * stride, gradient, (i - first) * stride, units, by, penalty)
+    inputs, deltas = Place(below.values + start, 1, below.stride), Place(level.deltas, stride, 1)
+    multiply_into(
+        state.signals, inputs, state.signals, deltas, gradient, Place(0, stride, 1), stop - start, n_rows, units
+    )
+    for i in range(start, stop):
+        penalty = by.penalty if i < below.units else 0.0
+        _descend(state, level.weights + i * stride, gradient, (i - start) * stride, units, by, penalty)
     if k > 1:
         for j in range(units):
             column, row = state.weights[level.weights + j :], state.mirror[level.mirror + j * below.stride :]
