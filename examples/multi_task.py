@@ -21,7 +21,10 @@ FEW = (60, 200)
 
 def scores(train: pl.DataFrame, test: pl.DataFrame, targets: list[str], seed: int) -> list[float]:
     """Of separate networks, and of a shared one."""
-    models = gr.MultiTarget(gr.MLPRegressor(random_state=seed)), gr.MultiTaskNetwork(tasks="regression", random_state=seed)
+    models = (
+        gr.MultiTarget(gr.MLPRegressor(random_state=seed)),
+        gr.MultiTaskNetwork(tasks="regression", random_state=seed),
+    )
     return [model.fit(train.drop(targets), train[targets]).score(test, test) for model in models]
 
 

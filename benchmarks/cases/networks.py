@@ -31,7 +31,9 @@ def _torch_entry(table: Table, hidden: tuple[int, ...], epochs: int) -> Entry:
     n_classes, functions = int(table.y.max()) + 1 if table.classes else 0, torch.nn.functional
     y = torch.tensor(table.y) if n_classes > 2 else torch.tensor(table.y[:, None], dtype=torch.float32)
     sizes = [X.shape[1], *hidden, n_classes if n_classes > 2 else 1]
-    loss = {0: functions.mse_loss, 2: functions.binary_cross_entropy_with_logits}.get(n_classes, functions.cross_entropy)
+    loss = {0: functions.mse_loss, 2: functions.binary_cross_entropy_with_logits}.get(
+        n_classes, functions.cross_entropy
+    )
 
     def fit() -> Any:
         torch.manual_seed(0)

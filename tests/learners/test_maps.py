@@ -43,7 +43,9 @@ def test_online_steps_follow_kohonens_rule(shape, topology):
 @pytest.mark.parametrize("shape", [(1, 6), (5, 3)])
 def test_a_batch_makes_each_unit_a_weighted_mean(shape, topology):
     units, weights = X[: np.prod(shape)], np.linspace(0.1, 3, len(X))
-    model = gr.SelfOrganizingMap(shape, topology=topology, algorithm="batch", init=units, sigma=2, final_sigma=1, n_epochs=3)
+    model = gr.SelfOrganizingMap(
+        shape, topology=topology, algorithm="batch", init=units, sigma=2, final_sigma=1, n_epochs=3
+    )
     for sigma in (2, 2 / 1.5, 1):
         shares = nearness(places_of(shape, topology), sigma)[:, cdist(X, units).argmin(axis=1)] * weights
         units = shares @ X / shares.sum(axis=1, keepdims=True)
@@ -53,7 +55,9 @@ def test_a_batch_makes_each_unit_a_weighted_mean(shape, topology):
 
 def test_competitive_units_can_be_the_means_of_the_rows_that_they_won():
     rows, first = np.array([[0.0], [9], [2], [11], [7], [1]]), [[3], [8], [50]]
-    model = gr.SelfOrganizingMap((1, 3), algorithm="competitive", learning_rate="mean", init=first, n_steps=6, shuffle=False)
+    model = gr.SelfOrganizingMap(
+        (1, 3), algorithm="competitive", learning_rate="mean", init=first, n_steps=6, shuffle=False
+    )
     assert model.fit(rows).units_.ravel() == pytest.approx([1, 9, 50])
     with pytest.raises(gr.GranumError, match="needs algorithm='competitive'"):
         model.set_params(algorithm="online").fit(rows)
@@ -68,7 +72,9 @@ def test_the_errors_and_the_u_matrix_of_an_oblong_map_come_from_true_adjacency(s
     first, second = cdist(X, units).argsort(axis=1)[:, :2].T
     assert 0 < model.topographic_error(X) == np.mean(~touching[first, second]) < 1
     assert model.quantization_error(X) == pytest.approx(cdist(X, units).min(axis=1).mean())
-    np.testing.assert_allclose(model.u_matrix_.ravel(), (cdist(units, units) * touching).sum(axis=1) / touching.sum(axis=1))
+    np.testing.assert_allclose(
+        model.u_matrix_.ravel(), (cdist(units, units) * touching).sum(axis=1) / touching.sum(axis=1)
+    )
     np.testing.assert_allclose(model.transform(X), places[first])
 
 
@@ -92,7 +98,9 @@ def test_the_plots_show_the_maps_values_and_keep_names_as_text(topology):
     model = gr.SelfOrganizingMap((3, 5), topology=topology).fit(table)
     ax = model.plot_u_matrix(table, table["kind"], ax=Figure().add_subplot())
     np.testing.assert_array_equal(ax.collections[0].get_array(), model.u_matrix_.ravel())
-    np.testing.assert_array_equal(ax.collections[1].get_offsets(), np.unique(model.transform(table)[:, ::-1], axis=0)[:, ::-1])
+    np.testing.assert_array_equal(
+        ax.collections[1].get_offsets(), np.unique(model.transform(table)[:, ::-1], axis=0)[:, ::-1]
+    )
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$\\b$", "_a"]
     figure = model.plot_components(["kind", "cost in $ or $"], Figure())
     planes = {plane.get_title("left"): plane.collections[0].get_array() for plane in figure.axes[::2]}

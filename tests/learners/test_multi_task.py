@@ -61,7 +61,9 @@ def test_a_matrix_of_labels_is_cross_validated(model):
     assert cross_val_score(model, X, (X > 0).astype(int), cv=2).min() > 0.9
 
 
-@pytest.mark.parametrize(("name", "plain"), [("price", gr.MLPRegressor), ("grade", gr.MLPClassifier), ("sold", gr.MLPClassifier)])
+@pytest.mark.parametrize(
+    ("name", "plain"), [("price", gr.MLPRegressor), ("grade", gr.MLPClassifier), ("sold", gr.MLPClassifier)]
+)
 def test_one_task_is_the_plain_network(name, plain):
     X, y = related(150)
     one, plain = gr.MultiTaskNetwork(**QUICK).fit(X, y[[name]]), plain(**QUICK).fit(X, y[name])

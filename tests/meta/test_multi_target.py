@@ -36,5 +36,9 @@ def test_one_regressor_makes_every_target_a_number_as_in_scikit_learn():
 def test_a_pipeline_gets_the_users_table_and_the_other_targets_a_forest():
     pipeline = make_pipeline(make_column_transformer(("passthrough", ["a"])), LogisticRegression())
     model = gr.MultiTarget({"sign": pipeline}).fit(X, Y.mask(np.eye(*Y.shape, dtype=bool)))
-    assert [type(member).__name__ for member in model.estimators_] == ["RandomForestRegressor", "Pipeline", "RandomForestClassifier"]
+    assert [type(member).__name__ for member in model.estimators_] == [
+        "RandomForestRegressor",
+        "Pipeline",
+        "RandomForestClassifier",
+    ]
     assert min(model.score_each(X, Y).values()) > 0.85

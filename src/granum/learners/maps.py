@@ -37,7 +37,9 @@ _MOST_PLANES = 12
 @dataclass(frozen=True)
 class _Shape(Rule):
     def accepts(self, value: Any) -> bool:
-        return isinstance(value, list | tuple) and len(value) == 2 and all(map(Integer(1, _LONGEST_SIDE).accepts, value))
+        return (
+            isinstance(value, list | tuple) and len(value) == 2 and all(map(Integer(1, _LONGEST_SIDE).accepts, value))
+        )
 
     def __str__(self) -> str:
         return f"the numbers of rows and columns, each from 1 to {_LONGEST_SIDE}, as in (10, 10)"
@@ -162,7 +164,7 @@ class SelfOrganizingMap(Transformer):
         if isinstance(self.init, str):
             chances = None if weights is None else weights / weights.sum()
             n_possible = points.n_rows if chances is None else np.count_nonzero(chances)
-            chosen = random.choice(points.n_rows, n_units, replace=n_units > n_possible, p=chances)
+            chosen = random.choice(points.n_rows, n_units, replace=bool(n_units > n_possible), p=chances)
             return take_points(points.rows, points.anchor, chosen)
         try:
             units = np.array(self.init, np.float64)
@@ -255,7 +257,11 @@ class SelfOrganizingMap(Transformer):
             owners, chosen = schema.feature_columns[self._view.features], []
             for key in [columns] if isinstance(columns, str) else columns:
                 is_feature = key in names and key not in schema.names
-                own = [names.index(key)] if is_feature else np.flatnonzero(owners == column_position(key, schema.names, "columns"))
+                own = (
+                    [names.index(key)]
+                    if is_feature
+                    else np.flatnonzero(owners == column_position(key, schema.names, "columns"))
+                )
                 chosen += list(own[:_MOST_PLANES])
         if not chosen:
             raise GranumError(f"columns must name a column that the map uses; got {columns!r}.")
@@ -300,7 +306,9 @@ def _decay(first: float, last: float) -> Decay:
     return Decay(float(first), float(min(first, last)))
 
 
-def _orders(n_rows: int, weights: Array | None, n_steps: int, random: np.random.Generator, shuffle: bool) -> Iterator[Array]:
+def _orders(
+    n_rows: int, weights: Array | None, n_steps: int, random: np.random.Generator, shuffle: bool
+) -> Iterator[Array]:
     """Whole passes through the rows, in which each comes up in proportion to its weight, until there are `n_steps`."""
     n_passes = max(1, min(_DRAWS, n_steps) // n_rows)
     while n_steps > 0:

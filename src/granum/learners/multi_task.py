@@ -118,7 +118,9 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
         judged = goals._replace(heads=_goals(self._tasks, y[:0], watched, None).heads)
         self._adopt(*self._train(network, rows, goals, _strata(self._tasks, y, watched), seed, judged))
 
-    def add_task(self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Tasks = None, fine_tune: bool = False) -> Self:
+    def add_task(
+        self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Tasks = None, fine_tune: bool = False
+    ) -> Self:
         """Learn one or more new targets from what the shared layers already know.
 
         Parameters
@@ -152,7 +154,9 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
 
         return self._replace_model(work)
 
-    def _learn_heads(self, rows: Rows, new: list[NetworkTask], y: Array, weights: Array | None, fine_tune: bool) -> None:
+    def _learn_heads(
+        self, rows: Rows, new: list[NetworkTask], y: Array, weights: Array | None, fine_tune: bool
+    ) -> None:
         old, shares, seed = self._network, np.ones(len(new)), root_seed(self.random_state)
         goals, strata = _goals(new, y, shares, weights), _strata(new, y, shares)
         blank = np.zeros((len(old.layers[-1]), sum(task.width for task in new)), np.float32)
@@ -162,7 +166,11 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
         if fine_tune:  # the earlier outputs are their own targets, as in Li and Hoiem's learning without forgetting
             targets = np.hstack([old.outputs(rows), goals.targets])
             goals, judged = (
-                goals_of([Head(Loss.SQUARED, old.sizes[-1], share), *(t.head() for t in new)], targets, relative_weights(weights))
+                goals_of(
+                    [Head(Loss.SQUARED, old.sizes[-1], share), *(t.head() for t in new)],
+                    targets,
+                    relative_weights(weights),
+                )
                 for share in (1.0, 0.0)
             )
             network, history = self._train(network, rows, goals, strata, seed, judged)
@@ -219,5 +227,5 @@ def _joined(old: TargetForm, new: TargetForm) -> TargetForm:
     names = tuple(range(len(old.names), len(old.names) + len(new.names))) if is_unnamed else new.names
     if known := set(map(str, old.names)) & set(map(str, names)):
         raise GranumError(f"The network already has the target {min(known)!r}. Give the new one another name.")
-    container = next((form.container for form in (old, new) if form.container != "column"), "dict")
-    return TargetForm(old.names + names, container)
+    container = new.container if old.container == "column" else old.container
+    return TargetForm(old.names + names, "dict" if container == "column" else container)

@@ -39,7 +39,9 @@ def _draw_cells(ax: Any, lattice: Lattice, values: Array, colours: Any) -> Any:
     return bar
 
 
-def draw_u_matrix(ax: Any, lattice: Lattice, distances: Array, counts: Array | None, names: Sequence[str] | None) -> Any:
+def draw_u_matrix(
+    ax: Any, lattice: Lattice, distances: Array, counts: Array | None, names: Sequence[str] | None
+) -> Any:
     """`counts` is (units, labels): the rows that land on each."""
     from matplotlib.colors import LinearSegmentedColormap
 
@@ -64,7 +66,9 @@ def _draw_dots(ax: Any, lattice: Lattice, counts: Array, names: Sequence[str] | 
     hit = np.flatnonzero(totals)
     sizes, faces = 0.8 * np.sqrt(totals[hit] / totals.max()), [colours.get(k, GREY) for k in counts[hit].argmax(axis=1)]
     placing = {"units": "xy", "offsets": lattice.places()[hit], "offset_transform": ax.transData}
-    ax.add_collection(EllipseCollection(sizes, sizes, 0, facecolors=faces, edgecolors="white", linewidths=0.5, **placing))
+    ax.add_collection(
+        EllipseCollection(sizes, sizes, 0, facecolors=faces, edgecolors="white", linewidths=0.5, **placing)
+    )
     if names:
         entries = [(shortened(names[k], 20), colours[k]) for k in shown] + [("other", GREY)] * (len(names) > len(shown))
         dots = [Line2D([], [], color=colour, marker="o", linestyle="") for _, colour in entries]
@@ -79,7 +83,9 @@ def draw_components(figure: Any, lattice: Lattice, planes: Sequence[tuple[str, A
     if figure is None:
         from matplotlib import pyplot
 
-        figure = pyplot.figure(figsize=(n_across * max(width + 0.8, 2.4), n_down * (height + 0.4)), layout="constrained")
+        figure = pyplot.figure(
+            figsize=(n_across * max(width + 0.8, 2.4), n_down * (height + 0.4)), layout="constrained"
+        )
     for k, (name, values) in enumerate(planes, 1):
         _draw_cells(ax := figure.add_subplot(n_down, n_across, k), lattice, values, "viridis")
         ax.set_title(shortened(name, 30), loc="left", size="medium", **AS_TEXT)

@@ -143,7 +143,9 @@ def test_dropout_silences_its_share_anew_at_each_step_and_only_in_learning():
     assert training.loss(rows, goals, np.arange(1)) == 500
 
 
-@pytest.mark.parametrize("sizes", [[1, 1], [15, 16, 17], [16, 33, 48, 5], [70, 127, 100, 64], [130, 200, 3], [601, 20, 2]])
+@pytest.mark.parametrize(
+    "sizes", [[1, 1], [15, 16, 17], [16, 33, 48, 5], [70, 127, 100, 64], [130, 200, 3], [601, 20, 2]]
+)
 def test_layers_of_any_width_agree_with_numpy_on_any_number_of_threads(sizes):
     random, n_rows = np.random.default_rng(2), 301
     dense, words = random.normal(size=(n_rows, sizes[0])), (random.random((n_rows, 40)) < 0.1) * 1.0

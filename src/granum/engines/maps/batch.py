@@ -43,5 +43,7 @@ def _blur(values: Array, lattice: Lattice, sigma: float) -> Array:
     for to in range(n_kinds):
         for source in range(n_kinds):
             across = bell(places[to, :, 0], places[source, :, 0]) @ grid[source::n_kinds]
-            blurred[to::n_kinds] += np.tensordot(bell(places[to::n_kinds, 0, 1], places[source::n_kinds, 0, 1]), across, 1)
+            blurred[to::n_kinds] += np.tensordot(
+                bell(places[to::n_kinds, 0, 1], places[source::n_kinds, 0, 1]), across, 1
+            )
     return blurred.reshape(values.shape)

@@ -108,7 +108,9 @@ class Training:
             updates += [((part + 0.5) / n_parts, steps.SPARSE, part, n_parts - 1) for part in range(n_parts)]
         # A member starts on its own stretch of the tasks, so each stretch gets an equal part of every layer.
         table, n_passes = np.array([update[1:] for update in sorted(updates)], np.int64), n_tasks(self.batch_size)
-        gradients = aligned_zeros((self._n_members, _MOST_TILES * ROWS * int(self._levels["stride"][1:].max())), np.float32)
+        gradients = aligned_zeros(
+            (self._n_members, _MOST_TILES * ROWS * int(self._levels["stride"][1:].max())), np.float32
+        )
         board, clock = new_board(max(n_passes, len(table))), aligned_zeros(4, np.int64)
         return steps.Crew(board, clock, n_passes, table, gradients, aligned_zeros(self.batch_size + 1, np.float64))
 
