@@ -51,6 +51,15 @@ class Table:
         return replace(self, X=both.iloc[: len(self.y)], X_test=both.iloc[len(self.y) :])
 
 
+def standardised(table: Table) -> Table:
+    table = table.as_numbers()
+    mean, spread = np.nanmean(table.X, axis=0), np.nanstd(table.X, axis=0)
+    X, X_test = (np.nan_to_num((part - mean) / np.where(spread > 0, spread, 1)) for part in (table.X, table.X_test))
+    if table.classes:
+        return replace(table, X=X, X_test=X_test)
+    return replace(table, X=X, X_test=X_test, y=table.y / table.y.std(), y_test=table.y_test / table.y.std())
+
+
 def _cut(X: Any, y: Any, n_train: int, classes: bool = True) -> Table:
     y = np.asarray(y)
     return Table(X[:n_train], y[:n_train], X[n_train:], y[n_train:], classes)

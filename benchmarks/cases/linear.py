@@ -11,7 +11,6 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from benchmarks import tables
 from benchmarks.case import OURS, Case, Entry
-from benchmarks.cases.svm import _standardised as standardised
 from benchmarks.entries import estimator_entry
 
 
@@ -117,10 +116,10 @@ def _first(table: tables.Table, n_rows: int) -> tables.Table:
 _TABLES = {
     "tall": tables.tall,
     "images": lambda: _first(tables.images(), 20_000),
-    "letter": lambda: standardised(tables.letter()),
-    "adult": lambda: standardised(tables.adult()),
-    "flights": lambda: standardised(tables.flights()),
-    "uneven": lambda: standardised(tables.uneven()),
+    "letter": lambda: tables.standardised(tables.letter()),
+    "adult": lambda: tables.standardised(tables.adult()),
+    "flights": lambda: tables.standardised(tables.flights()),
+    "uneven": lambda: tables.standardised(tables.uneven()),
     "words": tables.words,
     "documents": documents,
     "topics": lambda: documents(20_000, 10),

@@ -17,15 +17,6 @@ def _first(table: tables.Table, n_rows: int, n_test: int, dtype=None) -> tables.
     return replace(table, X=X, y=table.y[:n_rows], X_test=X_test, y_test=table.y_test[:n_test])
 
 
-def _standardised(table: tables.Table) -> tables.Table:
-    table = table.as_numbers()
-    mean, spread = np.nanmean(table.X, axis=0), np.nanstd(table.X, axis=0)
-    X, X_test = (np.nan_to_num((part - mean) / np.where(spread > 0, spread, 1)) for part in (table.X, table.X_test))
-    if table.classes:
-        return replace(table, X=X, X_test=X_test)
-    return replace(table, X=X, X_test=X_test, y=table.y / table.y.std(), y_test=table.y_test / table.y.std())
-
-
 def _case(table: tables.Table, calls: int = 1, **options) -> Case:
     name, is_sparse = "SVC" if table.classes else "SVR", scipy.sparse.issparse(table.X)
     options["gamma"] = 1.0 if is_sparse else float(1 / table.X.var(axis=0).sum())
@@ -45,14 +36,14 @@ CASES = {
     "svm/tall": lambda: _case(_first(tables.tall(), 20_000, 5000)),
     "svm/tall-float64": lambda: _case(_first(tables.tall(), 20_000, 5000, np.float64)),
     "svm/tall-C=100": lambda: _case(_first(tables.tall(), 10_000, 5000), C=100),
-    "svm/tall-linear": lambda: _case(_standardised(_first(tables.tall(), 10_000, 5000)), kernel="linear"),
-    "svm/tall-numbers": lambda: _case(_standardised(_first(tables.tall(classes=False), 20_000, 5000))),
+    "svm/tall-linear": lambda: _case(tables.standardised(_first(tables.tall(), 10_000, 5000)), kernel="linear"),
+    "svm/tall-numbers": lambda: _case(tables.standardised(_first(tables.tall(classes=False), 20_000, 5000))),
     "svm/images": lambda: _case(_first(tables.images(), 10_000, 2000)),
     "svm/images-float64": lambda: _case(_first(tables.images(), 10_000, 2000, np.float64)),
-    "svm/letter": lambda: _case(_standardised(tables.letter()), C=10),
-    "svm/adult": lambda: _case(_first(_standardised(tables.adult()), 32_561, 5000)),
-    "svm/flights": lambda: _case(_first(_standardised(tables.flights()), 30_000, 5000)),
-    "svm/uneven": lambda: _case(_standardised(_first(tables.uneven(), 14_000, 3000))),
+    "svm/letter": lambda: _case(tables.standardised(tables.letter()), C=10),
+    "svm/adult": lambda: _case(_first(tables.standardised(tables.adult()), 32_561, 5000)),
+    "svm/flights": lambda: _case(_first(tables.standardised(tables.flights()), 30_000, 5000)),
+    "svm/uneven": lambda: _case(tables.standardised(_first(tables.uneven(), 14_000, 3000))),
     "svm/words": lambda: _case(tables.words()),
     "svm/500-rows": lambda: _case(tables.small()),
     "svm/one-row": lambda: replace(_case(tables.tall(5000, 1), calls=50), quality=""),
