@@ -184,3 +184,10 @@ def test_an_inconsistent_schema_fails_its_check():
     ):
         with pytest.raises(gr.GranumError):
             damaged.check()
+
+
+@pytest.mark.parametrize("weight", [1e-300, 1e300])
+def test_words_are_chosen_and_weighed_under_extreme_weights(weight):
+    table = learn_encoding({"note": ["red car", "red van", "old van"]}, {"note": "text"}, np.full(3, weight), 2)
+    assert table.feature_names == ("note: red", "note: van")
+    np.testing.assert_allclose(table.blocks.sparse.toarray() ** 2, [[1, 0], [0.5, 0.5], [0, 1]], rtol=1e-6)

@@ -43,6 +43,12 @@ def _count(owners: Array, words: Array, shape: tuple[int, int]) -> Any:
     return sparse.csr_array((counts.astype(np.float64), (pairs % max(shape[1], 1)).astype(index_type), starts), shape)
 
 
+def _rounded(sums: Array) -> Array:
+    """Rounded to the digits of a float32, but with the range of a float64."""
+    fractions, exponents = np.frexp(sums)
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+
+
 def choose_words(texts: Sequence[str], weights: Array, most: int) -> tuple[tuple[str, ...], tuple[float, ...]]:
     """The `most` words that are in the most rows, in alphabetical order, and the rarity of each."""
     tokens, owners = _tokenize(texts)
@@ -50,8 +56,7 @@ def choose_words(texts: Sequence[str], weights: Array, most: int) -> tuple[tuple
     counts = _count(owners, codes, (len(texts), len(words)))
     rows_with = np.bincount(counts.indices, np.repeat(weights, np.diff(counts.indptr)), len(words))
     alphabetical = np.array(sorted(range(len(words)), key=words.__getitem__), np.intp)
-    # Rounded, since the order of the sums above depends on the container.
-    rows_with, total = rows_with.astype(np.float32).astype(np.float64), float(np.float32(weights.sum()))
+    rows_with, total = _rounded(rows_with), _rounded(weights.sum())  # the order of the sums depends on the container
     chosen = alphabetical[np.sort(np.argsort(-rows_with[alphabetical], kind="stable")[:most])]
     rarity = 1 + np.log((1 + total) / (1 + rows_with[chosen]))
     return tuple(map(words.__getitem__, chosen.tolist())), tuple(rarity.tolist())
