@@ -90,3 +90,9 @@ def test_an_inconsistent_view_is_refused():
             replace(view, **change).check()
     with pytest.raises(gr.GranumError, match="does not match"):
         view.apply(learn_encoding(X))
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_an_empty_column_is_filled_though_no_other_has_gaps(standardize):
+    matrix = learn_encoding(np.array([[1, np.nan], [2, np.nan]])).matrix(standardize=standardize)[1]
+    assert matrix.numbers[:, 1:].tolist() == [[0], [0]]

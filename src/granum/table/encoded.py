@@ -67,7 +67,8 @@ class EncodedTable:
         """
         scaled = not self.schema.all_numbers if standardize == "auto" else bool(standardize)
         view = plan_matrix(self.blocks, self.schema, weights, scaled)
-        return view, view.build(self.blocks, self.schema, known_finite=not len(view.gap_features))
+        has_gaps = len(view.gap_features) or np.isnan(self.blocks.numbers[:1]).any()  # an empty column has no indicator
+        return view, view.build(self.blocks, self.schema, known_finite=not has_gaps)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EncodedTable, (self.blocks, self.schema, self.kept)  # the memo holds locks
