@@ -11,6 +11,7 @@ from granum.engines.trees.model import Trees
 from granum.engines.trees.predict import predict_sums
 from granum.learners.base import Classifier, Regressor
 from granum.learners.explaining import Explains
+from granum.learners.out_of_bag import keep_out_of_bag, times_left_out
 from granum.learners.parameters import BOOLEAN, Integer, OneOf, Real, Rule
 from granum.learners.tree_parameters import (
     SHARE,
@@ -21,7 +22,7 @@ from granum.learners.tree_parameters import (
     features_tried,
     row_count,
 )
-from granum.runtime.errors import GranumError, warn
+from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState, root_seed
 from granum.table.encoded import EncodedTable
@@ -85,8 +86,7 @@ class _Forest(Explains):
     oob_score: bool
     random_state: RandomState
 
-    def _grow(self, table: EncodedTable, y: Array, n_classes: int, weights: Array | None) -> Array | None:
-        """Fit the trees. With `oob_score`, return each row's mean over the trees that left it out, or NaN."""
+    def _grow(self, table: EncodedTable, y: Array, n_classes: int, weights: Array | None) -> None:
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
             name = "oob_score" if self.oob_score else "max_samples"
             raise GranumError(f"{name}={getattr(self, name)!r} needs bootstrap=True, since all rows are used without.")
@@ -111,16 +111,10 @@ class _Forest(Explains):
         forest = fit_forest(table.blocks, keys, y, n_classes, weights, settings)
         self.trees_: Trees = forest.trees
         self.feature_importances_ = table.schema.sum_by_column(forest.importances)
-        if not self.oob_score:
-            return None
-        n_left_out = np.full(table.n_rows, settings.n_trees)
-        for bag in forest.bags:
-            n_left_out -= np.unpackbits(bag, count=table.n_rows, bitorder="little")
-        if not n_left_out.any():
-            raise GranumError("Every tree drew every row, so there is no out-of-bag score. Raise n_estimators.")
-        if n_always := np.count_nonzero(n_left_out == 0):
-            warn(f"Every tree drew {n_always} of the rows, which the out-of-bag score skips. Raise n_estimators.")
-        return predict_sums(forest.trees, table.blocks, forest.bags) / np.where(n_left_out, n_left_out, np.nan)[:, None]
+        if self.oob_score:
+            counts = times_left_out(forest.bags, table.n_rows)[:, None]
+            means = predict_sums(forest.trees, table.blocks, forest.bags) / counts
+            keep_out_of_bag(self, table, y, all_classes(means, n_classes))
 
     def _mean(self, table: EncodedTable) -> Array:
         sums = predict_sums(self.trees_, table.blocks)
@@ -181,11 +175,7 @@ class RandomForestClassifier(_Forest, Classifier):
         self._keep(locals())
 
     def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
-        out_of_bag = self._grow(table, y, len(self.classes_), weights)
-        if out_of_bag is not None:
-            shares, scored = all_classes(out_of_bag, len(self.classes_)), ~np.isnan(out_of_bag[:, 0])
-            self.oob_decision_function_ = table.restore_rows(shares)
-            self.oob_score_ = float(np.mean((shares.argmax(axis=1) == y)[scored]))
+        self._grow(table, y, len(self.classes_), weights)
 
     def _predict_proba(self, table: EncodedTable) -> Array:
         return all_classes(self._mean(table), len(self.classes_))
@@ -242,13 +232,7 @@ class RandomForestRegressor(_Forest, Regressor):
         self._keep(locals())
 
     def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
-        out_of_bag = self._grow(table, y, 0, weights)
-        if out_of_bag is not None:
-            from sklearn.metrics import r2_score
-
-            predicted, scored = out_of_bag[:, 0], ~np.isnan(out_of_bag[:, 0])
-            self.oob_prediction_ = table.restore_rows(predicted)
-            self.oob_score_ = float(r2_score(y[scored], predicted[scored]))
+        self._grow(table, y, 0, weights)
 
     def _predict(self, table: EncodedTable) -> Array:
         return self._mean(table)[:, 0]
