@@ -157,9 +157,10 @@ def test_gaps_go_where_they_belong(like):
     assert model.predict(x[:3]).tolist() == [0, 1, like]
 
 
-def test_sparse_input_gives_the_dense_model():
+@pytest.mark.parametrize("gaps", [False, True])
+def test_sparse_input_gives_the_dense_model(gaps):
     X, y = coarse()
-    X = np.where(X % 2, X % 8 - 4, 0)
+    X = np.where(gaps & (X % 5 == 0), np.nan, np.where(X % 2, X % 8 - 4, 0))
     expected = Regressor(10).fit(X, y).predict(X)
     np.testing.assert_allclose(Regressor(10).fit(sparse.csr_array(X), y).predict(sparse.csr_array(X)), expected)
 
@@ -200,3 +201,9 @@ def test_too_little_room_for_histograms_changes_nothing(monkeypatch):
     expected = Regressor(3).fit(X, y).predict(X)
     monkeypatch.setattr(grower, "_HISTOGRAM_BYTES", 0)
     np.testing.assert_array_equal(Regressor(3).fit(X, y).predict(X), expected)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_fit_that_diverges_is_refused():
+    with pytest.raises(gr.GranumError, match="learning_rate=10"):
+        Regressor(400, learning_rate=10, max_leaf_nodes=4).fit(*coarse(200))

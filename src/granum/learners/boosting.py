@@ -135,6 +135,8 @@ class _Boosting(Explains):
         if not paused:
             paused.append(Booster(table.blocks, y, weights, self._hold_out(y, seed), loss, settings))
         boosted = paused[0].fit(int(self.n_estimators))
+        if not np.isfinite(boosted.trees.nodes["value"][boosted.trees.nodes["child"] == 0]).all():
+            raise GranumError(f"With learning_rate={self.learning_rate:g} the errors grew without bound. Lower it.")
         self.trees_, self.baseline_ = boosted.trees, boosted.baseline
         self.feature_importances_ = table.schema.sum_by_column(boosted.gains / (boosted.gains.sum() or 1))
         self.validation_score_ = -boosted.held_out_losses
@@ -186,13 +188,13 @@ def _directions(constraints: Any, schema: Schema) -> Array:
         return directions
     if isinstance(constraints, Mapping):
         given = {column_position(key, schema.names, "monotonic_cst"): value for key, value in constraints.items()}
-    elif np.shape(constraints) == (schema.n_columns,):
+    elif (shape := np.asarray(constraints, object).shape) == (schema.n_columns,):
         given = dict(enumerate(constraints))
     else:
-        raise GranumError(f"monotonic_cst has shape {np.shape(constraints)}, but X has {schema.n_columns} columns.")
+        raise GranumError(f"monotonic_cst has shape {shape}, but X has {schema.n_columns} columns.")
     for position, direction in given.items():
         column = schema.columns[position]
-        if direction not in (1, -1, 0):
+        if np.ndim(direction) or direction not in (1, -1, 0):
             raise GranumError(f"monotonic_cst gives column {column.name!r} {direction!r}. Choose from 1, -1 and 0.")
         if direction and not (column.role == "number" or getattr(column, "ordered", False)):
             raise GranumError(

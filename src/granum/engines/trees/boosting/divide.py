@@ -33,12 +33,14 @@ class Lists(NamedTuple):
 
 
 @inline
-def mark_entries(features: Features, by_column: ByColumn, feature: int, marks: Array, on: bool) -> None:
-    """Spread a sparse feature's bins over `marks`, or clear them."""
-    column = feature - (len(features.originals) - (len(by_column.sparse_starts) - 1))
+def mark_entries(features: Features, by_column: ByColumn, split: Any, marks: Array, on: bool) -> None:
+    """Spread a sparse feature's bins over `marks`, or clear them. A gap is marked as a bin on its own side."""
+    column = split.feature - (len(features.originals) - (len(by_column.sparse_starts) - 1))
+    gap_mark = 0xFFFF if split.gap_branch else 1
     if column >= 0:
         for at in range(by_column.sparse_starts[column], by_column.sparse_starts[column + 1]):
-            marks[by_column.sparse_rows[np.uint64(at)]] = by_column.sparse[np.uint64(at)] * on
+            own = np.int64(by_column.sparse[np.uint64(at)])
+            marks[by_column.sparse_rows[np.uint64(at)]] = (own if own else gap_mark) * on
 
 
 @inline

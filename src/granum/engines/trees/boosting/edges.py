@@ -175,6 +175,9 @@ def _bin_entries(
     used = 0
     for j in range(len(limits)):
         start, stop, edges = starts[j], starts[j + 1], meanings[used + 1 :]
-        n_bins[j] = _choose_edges(values[start:stop], weights[start:stop], limits[j], edges)
+        known = start
+        while values[known] != values[known]:  # gaps come first, and every column has its zero
+            known += 1
+        n_bins[j] = _choose_edges(values[known:stop], weights[known:stop], limits[j], edges)
         _find_bins(values[start:stop], edges, spare, bins[start:stop])
         used += n_bins[j]

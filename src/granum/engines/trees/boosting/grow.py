@@ -158,7 +158,7 @@ def _next_job(
         return QUANTISE, n_blocks
     if state.job == SORT:
         leaf, chunks = tree.leaves[state.node], lists.chunks[: state.n_chunks]
-        mark_entries(features, by_column, tree.splits[state.node].feature, lists.marks, False)
+        mark_entries(features, by_column, tree.splits[state.node], lists.marks, False)
         middle, other_middle = (
             place_chunks(chunks, leaf.start, leaf.stop),
             place_chunks(chunks, leaf.other_start, leaf.other_stop),
@@ -185,7 +185,7 @@ def _next_job(
     state.node = take_best(tree, rules)
     leaf = tree.leaves[state.node]
     state.work += (leaf.stop - leaf.start) * len(features.originals) + 4 * len(features.meanings)
-    mark_entries(features, by_column, tree.splits[state.node].feature, lists.marks, True)
+    mark_entries(features, by_column, tree.splits[state.node], lists.marks, True)
     n_chunks = cut_into_chunks(lists.chunks, signed(0), leaf.start, leaf.stop, n_members)
     state.n_chunks = cut_into_chunks(lists.chunks, n_chunks, leaf.other_start, leaf.other_stop, n_members)
     return SORT, state.n_chunks
