@@ -103,9 +103,14 @@ class Learner(BaseEstimator):
         self._check_parameters()
         draft = object.__new__(type(self))
         draft.__dict__ = {name: value for name, value in vars(self).items() if not _is_fitted_attribute(name)}
+        # A NumPy scalar would carry its narrow type into the arithmetic.
+        scalars = {
+            name: value for name, value in vars(draft).items() if isinstance(value, np.number) and name[0] != "_"
+        }
+        draft.__dict__.update({name: value.item() for name, value in scalars.items()})
         with thread_limit(getattr(self, "n_jobs", None)):
             work(draft)
-        self.__dict__ = draft.__dict__
+        self.__dict__ = draft.__dict__ | scalars
         return self
 
     def _check_parameters(self) -> None:

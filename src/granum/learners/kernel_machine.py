@@ -107,7 +107,8 @@ class KernelMachine(Learner):
         kernel = Kernel(self.kernel, self._gamma(matrix, weights), float(self.coef0), int(self.degree))
         max_iter = None if self.max_iter in (None, -1) else int(self.max_iter or 0)
         settings = Settings(float(tol), max_iter, bool(self.shrinking), float(epsilon))
-        return Trainer(kernel, matrix, np.minimum(cost * bounds, 1e100), settings, int(self.cache_size * 2**20))
+        cache_bytes = int(min(self.cache_size, 2**40) * 2**20)
+        return Trainer(kernel, matrix, np.minimum(cost * bounds, 1e100), settings, cache_bytes)
 
     def _gamma(self, matrix: Blocks, weights: Array | None) -> float:
         if self.gamma != "scale" or self.kernel in ("linear", "precomputed"):

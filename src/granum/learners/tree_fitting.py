@@ -94,7 +94,7 @@ class TreeFit:
         pruning, alpha = resolved_pruning(self.parameters), None
         if pruning == "reduced_error":
             strata = self._strata(3)
-            share = Fraction(self.parameters.validation_fraction).limit_denominator(10**6)
+            share = Fraction(float(self.parameters.validation_fraction)).limit_denominator(10**6)
             total = training_total(int(np.count_nonzero(strata != UNTESTED)), share)
             held_out = hold_out(strata, total, generator(self.growth.seed))
             tree, losses = self._grow_and_test(held_out)
