@@ -123,6 +123,8 @@ __all__ = sorted(_HOMES)  # noqa: PLE0605
 
 
 def _load(name: str) -> object:
+    if name == "rl":
+        return import_module("granum.rl")
     if name not in _HOMES:
         raise AttributeError(f"module 'granum' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"granum.{_HOMES[name]}"), name)
@@ -134,4 +136,4 @@ if not TYPE_CHECKING:  # or a misspelt name would pass for an object
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__version__", "rl"]

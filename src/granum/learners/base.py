@@ -40,10 +40,27 @@ _GENERATORS = Instance((np.random.RandomState, np.random.Generator), "a NumPy ge
 _SHARED_RULES = {"random_state": Integer(0, 2**64 - 1) | _GENERATORS | OneOf(None)}
 
 
-class Learner(BaseEstimator):
-    """The base of every estimator. By itself it learns without a target."""
+class Configured(BaseEstimator):
+    """Parameters and their rules: what estimators and agents have in common."""
 
     _rules: ClassVar[dict[str, Rule]] = {}  # added to those of the base classes
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store each parameter as it was given: `self._keep(locals())` is the whole body of an `__init__`."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
+
+    def _check_parameters(self) -> None:
+        rules = dict(_SHARED_RULES)
+        for base in reversed(type(self).__mro__):
+            rules |= vars(base).get("_rules", {})
+        for name, rule in rules.items():
+            if name in vars(self):
+                check_parameter(name, getattr(self, name), rule)
+
+
+class Learner(Configured):
+    """The base of every estimator. By itself it learns without a target."""
+
     _max_words: ClassVar[int] = MAX_WORDS  # features for each text column
     _takes_sparse: ClassVar[bool] = True  # whether X may be a sparse matrix
     _takes_unlabelled: ClassVar[bool] = False  # whether `y` may be blank in some rows
@@ -51,10 +68,6 @@ class Learner(BaseEstimator):
 
     schema_: Schema
     missing_markers_: tuple[str, ...]  # only if a command fitted it: the values of its --missing
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store each parameter as it was given: `self._keep(locals())` is the whole body of an `__init__`."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
         """Set the fitted attributes. There is at least one row, and every weight is above zero.
@@ -112,14 +125,6 @@ class Learner(BaseEstimator):
             work(draft)
         self.__dict__ = draft.__dict__ | scalars
         return self
-
-    def _check_parameters(self) -> None:
-        rules = dict(_SHARED_RULES)
-        for base in reversed(type(self).__mro__):
-            rules |= vars(base).get("_rules", {})
-        for name, rule in rules.items():
-            if name in vars(self):
-                check_parameter(name, getattr(self, name), rule)
 
     def _fit_table(self, X: Any, y: Any, sample_weight: Any) -> None:
         source = open_table(X)
