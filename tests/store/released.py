@@ -8,6 +8,7 @@ from sklearn.base import clone, is_classifier
 import granum as gr
 from granum.store.model_file import FORMAT_VERSION
 from tests.contract import subjects
+from tests.store import agents
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
 
@@ -50,3 +51,4 @@ def write_missing(folder):
 
 if __name__ == "__main__":
     write_missing(FOLDER)
+    agents.write_missing(FOLDER / "agents")

@@ -31,9 +31,7 @@ class Outputs:
         chosen = cls(rows, model or Path(f"{name}.granum"), picture or Path(f"{name}.png"))
         check_rows_output(chosen.rows, [file])
         check_output(chosen.model, [file], "--model")
-        check_output(chosen.picture, [file], "--plot")
-        if chosen.picture.suffix.lower() not in _PICTURES:
-            raise GranumError(f"Cannot draw to {chosen.picture}. End --plot with .png, .svg or .pdf.")
+        check_picture(chosen.picture, [file])
         if len(set(map(os.path.realpath, vars(chosen).values()))) < 3:
             raise GranumError("--output, --model and --plot must name three different files.")
         return chosen
@@ -41,7 +39,7 @@ class Outputs:
     def write(self, reading: Reading, options: FileOptions, model: Any, table: Any, prefix: str, figure: Any) -> None:
         """The slow work comes first, so that Ctrl-C or a refusal leaves none of the three."""
         model.missing_markers_ = tuple(options.missing or ())
-        added, picture = results_of(model, table, prefix), _rendered(figure, self.picture.suffix.lower()[1:])
+        added, picture = results_of(model, table, prefix), rendered(figure, self.picture)
         check_new_names(reading, [column.name for column in added])
         write_rows(reading, added, self.rows)
         granum.save(model, self.model)
@@ -54,11 +52,17 @@ class Outputs:
         show(f"Picture  {self.picture}")
 
 
-def _rendered(figure: Any, form: str) -> bytes:
+def check_picture(path: Path, inputs: list[Path]) -> None:
+    check_output(path, inputs, "--plot")
+    if path.suffix.lower() not in _PICTURES:
+        raise GranumError(f"Cannot draw to {path}. End --plot with .png, .svg or .pdf.")
+
+
+def rendered(figure: Any, path: Path) -> bytes:
     image = io.BytesIO()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        figure.savefig(image, format=form, dpi=130)
+        figure.savefig(image, format=path.suffix.lower()[1:], dpi=130)
     if any("missing from font" in str(warning.message) for warning in caught):
         warn("The picture's font lacks some letters of the columns' names. Set font.family in a matplotlibrc file.")
     return image.getvalue()

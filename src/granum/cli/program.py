@@ -14,11 +14,12 @@ from granum.cli.fit import fit
 from granum.cli.label import label
 from granum.cli.predict import predict
 from granum.cli.reduce import reduce
+from granum.cli.rl import rl
 from granum.cli.terminal import complain
 from granum.runtime.errors import GranumError, GranumWarning
 
 # A command's module imports the library only when the command runs, so that --help answers at once.
-COMMANDS = (fit, predict, label, cluster, reduce)
+COMMANDS = (fit, predict, label, cluster, reduce, rl)
 
 _MISTAKE, _BAD_USAGE, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
 

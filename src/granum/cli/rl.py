@@ -68,6 +68,7 @@ def rl(
     from granum.rl import MDP, gym
     from granum.rl.mdp import EPISODE_STEPS
     from granum.rl.ruled import RuledAgent
+    from granum.store.atomic import replacing
 
     check_parameter("--steps", steps, Integer(0 if resume else 1) | OneOf(None))
     check_parameter("--episodes", episodes, Integer(1))
@@ -86,26 +87,23 @@ def rl(
         learner.prepare(world).learn(table if is_compiled else world, steps)
         scores = {type(learner).__name__: learner.evaluate(world, episodes, random_state=seed)}
         scores |= _yardsticks(world, table, getattr(learner, "gamma", 0.99), episodes, seed)
+    picture = _picture(learner, plot) if plot else b""  # before anything is written, so that Ctrl-C leaves nothing
     if is_saved:
         granum.save(learner, output)
-    show(f"Agent    {' '.join(repr(learner).split())}")
-    how = ", compiled from the environment's table" * (is_compiled and steps > 0)
-    show(f"Learned  {learner.n_steps_:,} steps in {learner.n_episodes_:,} episodes{how}")
-    show()
-    heading = (
-        f"on {episodes:,} episode{'s' * (episodes > 1)}",
-        "mean return",
-        "standard error",
-        "mean steps",
-        "cut off",
-    )
-    show_table([heading, *(_row(name, score) for name, score in scores.items())], numbers_from=1)
-    if is_saved:
-        show()
-        show(f"Saved {output}.")
     if plot:
-        _plot(learner, plot)
-        show(f"Drew {plot}.")
+        with replacing(plot) as file:
+            file.write(picture)
+    how = ", compiled from the environment's table" * (is_compiled and steps > 0)
+    show(f"Agent    {' '.join(repr(learner).split())}")
+    show(f"Learned  {learner.n_steps_:,} steps in {learner.n_episodes_:,} episodes{how}")
+    if is_saved:
+        show(f"Saved    {output}")
+    if plot:
+        show(f"Picture  {plot}")
+    show()
+    heading = ("mean return", "standard error", "mean steps", "cut off")
+    rows = [_row(name, score) for name, score in scores.items()]
+    show_table([(f"on {episodes:,} episode{'s' * (episodes > 1)}", *heading), *rows], numbers_from=1)
 
 
 def _pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
@@ -158,14 +156,14 @@ def _configure(learner: "Agent", settings: dict[str, Any]) -> None:
 
 
 def _check_outputs(output: Path | None, plot: Path | None, resume: Path | None) -> None:
+    from granum.cli.outputs import check_picture
+
     if output:
         check_output(output, [])
     if plot:
-        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise GranumError(f"--plot takes a .png, .svg or .pdf file; got {plot}.")
-        if plot.resolve() in (other.resolve() for other in (output, resume) if other):
-            raise GranumError(f"--plot would overwrite the agent's file {plot}. Pass another.")
-        check_output(plot, [])
+        check_picture(plot, [resume] if resume else [])
+        if output and plot.resolve() == output.resolve():
+            raise GranumError("--output and --plot must name different files.")
 
 
 def _yardsticks(world: Any, table: Any, gamma: float, episodes: int, seed: int) -> dict[str, "Evaluation"]:
@@ -186,14 +184,13 @@ def _row(name: str, score: "Evaluation") -> tuple[str, ...]:
     return name, f"{score.mean:{digits}}", error, f"{score.lengths.mean():,.1f}", f"{score.truncated.mean():.0%}"
 
 
-def _plot(learner: "Agent", path: Path) -> None:
+def _picture(learner: "Agent", path: Path) -> bytes:
     from matplotlib.figure import Figure
 
-    from granum.store.atomic import replacing
+    from granum.cli.outputs import rendered
 
     figure = Figure((12.8, 4.8), layout="constrained")
     drawings = [learner.plot_learning_curve, learner.plot_policy] if learner.n_episodes_ else [learner.plot_policy]
     for place, draw in enumerate(drawings, 1):
         draw(figure.add_subplot(1, len(drawings), place))
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+    return rendered(figure, path)
