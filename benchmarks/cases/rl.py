@@ -1,4 +1,4 @@
-"""Agents beside the loop that a user would write, for equal steps; and planning beside QuantEcon, to equal precision."""
+"""Agents beside the loop that a user would write, for equal steps; planning beside QuantEcon, to equal precision."""
 
 from collections.abc import Callable
 from typing import Any

@@ -61,7 +61,7 @@ def test_iris_is_learned_from_right_or_wrong_alone_in_any_units(shift, unit):
 
 
 def test_actions_are_drawn_with_the_networks_probabilities():
-    agent = rl.RewardPenaltyNetwork((4,), n_actions=3, standardize=False)
+    agent = rl.RewardPenaltyNetwork((4,), activation="tanh", n_actions=3, standardize=False)
     for _ in range(4):
         agent.update([1, -1], 2, 1)
     hidden = np.tanh([1, -1] @ agent.coefs_[0] + agent.intercepts_[0])

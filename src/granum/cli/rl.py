@@ -141,9 +141,8 @@ def _resumed(path: Path, name: str | None) -> "Agent":
 
     found = granum.load(path)
     if not isinstance(found, Agent if name is None else _class_of(name)):
-        raise GranumError(
-            f"{path} holds a {type(found).__name__}, which is not {f'--agent {name}' if name else 'an agent'}."
-        )
+        wanted = f"--agent {name}" if name else "an agent"
+        raise GranumError(f"{path} holds a {type(found).__name__}, which is not {wanted}.")
     return found
 
 

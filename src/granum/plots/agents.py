@@ -29,7 +29,7 @@ def draw_learning_curve(ax: Any, returns: Array, lengths: Array, sizes: Array, l
     from matplotlib.ticker import EngFormatter
 
     ax, steps = axes_or_new(ax, 6.4, 4.2), np.cumsum(lengths * sizes)
-    n_windows = min(_WINDOWS, max(len(returns) // 10, min(len(returns), 10)))
+    n_windows = min(_WINDOWS, max(len(returns) // 3, min(len(returns), 10)))
     firsts = np.unique(np.searchsorted(steps, np.arange(n_windows) * steps[-1] / n_windows, "right"))
     places, means = (np.add.reduceat(v * sizes, firsts) / np.add.reduceat(sizes, firsts) for v in (steps, returns))
     colour, dots = _COLOURS[len(ax.lines) % len(_COLOURS)], slice(None, None, len(returns) // _MOST_DOTS + 1)
@@ -37,12 +37,13 @@ def draw_learning_curve(ax: Any, returns: Array, lengths: Array, sizes: Array, l
     ax.plot(places, means, color=colour, linewidth=1.8, label=shortened(label))
     # A few dreadful first episodes would flatten all the rest, so they may run off the bottom.
     line = np.concatenate([drawn.get_ydata() for drawn in ax.lines])
-    (lowest, highest), usual = ax.dataLim.intervaly, np.quantile(line, 0.05)
-    bottom = max(lowest, usual - (highest - usual)) if highest > usual else lowest
+    (lowest, highest), usual = ax.dataLim.intervaly, np.quantile(line, 0.05, method="lower")
+    bottom = max(lowest, usual - max(highest - usual, abs(usual)))
     if highest > bottom:
         ax.set_ylim(bottom - 0.04 * (highest - bottom), highest + 0.04 * (highest - bottom))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    for text in ax.legend(frameon=False, loc="lower right", fontsize="small").get_texts():
+    placing = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "ncols": 2}
+    for text in ax.legend(frameon=False, fontsize="small", **placing).get_texts():
         text.set(**AS_TEXT)
     label_axes(ax, "Learning curve", "steps", "return of an episode, while exploring")
     return ax

@@ -1,7 +1,7 @@
 """What every agent shares: learning on an environment or step by step, evaluation, and the learning curve.
 
-What a subclass derives from its attributes goes in a `cached_property`. Setting any attribute drops those, so that a
-change of parameter takes effect at once.
+What a subclass derives from its attributes goes in a `cached_property`. Setting a parameter drops those, so that
+the change takes effect at once.
 """
 
 import copy
@@ -25,11 +25,6 @@ from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.seeds import RandomState, root_seed, stream
-
-
-@cache
-def _derived(kind: type) -> list[str]:
-    return [name for name in dir(kind) if isinstance(getattr_static(kind, name), cached_property) and name != "_lock"]
 
 
 class Agent(Configured):
@@ -94,7 +89,7 @@ class Agent(Configured):
                 raise self._misfit(f"{name}={getattr(self, name)}", spaces.describe_actions())
         seed = root_seed(self.random_state)
         shared = {"_spaces": spaces, "_seed": seed, "_stream": stream(seed, 0), "history_": History()}
-        vars(self).update(self._begin(spaces, seed) | shared)
+        self.__dict__.update(self._begin(spaces, seed) | shared)
 
     def _start_unless_started(self, state: Any) -> None:
         if "history_" not in self.__dict__:
@@ -213,7 +208,8 @@ class Agent(Configured):
 
         if not self.n_episodes_:
             raise GranumError("No episode has finished yet, so there is no learning curve. Learn for more steps.")
-        return draw_learning_curve(ax, *self.history_.means(), self.history_.sizes(), label or type(self).__name__)
+        returns, lengths = self.history_.means()
+        return draw_learning_curve(ax, returns, lengths, self.history_.sizes(), label or type(self).__name__)
 
     @property
     def n_steps_(self) -> int:
@@ -257,21 +253,27 @@ class Agent(Configured):
     @cached_property
     def _lock(self) -> Any:
         """The rules' lists would overflow if two threads extended them at once."""
-        return vars(self).setdefault("_lock", threading.RLock())
+        return self.__dict__.setdefault("_lock", threading.RLock())
+
+    @classmethod
+    @cache
+    def _derived_names(cls) -> list[str]:
+        return [name for name in dir(cls) if isinstance(getattr_static(cls, name), cached_property) and name != "_lock"]
 
     def _forget_derived(self) -> None:
-        for name in _derived(type(self)):
-            vars(self).pop(name, None)
+        for name in self._derived_names():
+            self.__dict__.pop(name, None)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._forget_derived()
         super().__setattr__(name, value)
+        if not name.startswith("_"):
+            self._forget_derived()
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             name: value
             for name, value in super().__getstate__().items()
-            if name not in (*_derived(type(self)), "_lock")
+            if name not in (*self._derived_names(), "_lock")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

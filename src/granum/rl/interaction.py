@@ -86,7 +86,7 @@ def play(
     run: Callable[..., Any] = interact
     stage: Any = world
     if is_compiled := isinstance(world.env, MDP) and isinstance(actor_for(0), SteppedRule):
-        run, stage = run_episodes, world.env._simulator()
+        run, stage, state = run_episodes, world.env._simulator(), world.env._state
     log, size = Log.empty(_LOGGED), 16
     while n_steps > 0 and n_episodes > 0:
         checkpoint()

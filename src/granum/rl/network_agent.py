@@ -107,7 +107,7 @@ class NetworkAgent(Agent):
     def _descend(self, inputs: Array, gradients: Array) -> None:
         """`gradients` are by the logits. If the step fails, the agent keeps the weights that it had."""
         self._training.descend(inputs, gradients[:, -self._network.layers[-1].shape[1] :])
-        vars(self).update(_network=self._sound(self._training), _momentum=self._training.momentum())
+        self._network, self._momentum = self._sound(self._training), self._training.momentum()
 
     def _sound(self, training: Training) -> Network:
         network = training.network()

@@ -69,7 +69,7 @@ class Plan:
     ) -> Any:
         """Draw the policy as an agent's `plot_policy` does. States in which nothing can be won or lost are blank."""
         grid, row = Grid.over(self._spaces, None, None), None if at is None else self._row(at)
-        matters = self.q_values.any(axis=1).astype(np.int64)
+        matters = np.asarray(self.q_values.any(axis=1), np.int64)
         return plot_table(ax, self._spaces, grid, self.policy, self.values, matters, shape, actions, dimensions, row)
 
 

@@ -95,7 +95,7 @@ class Reinforce(NetworkAgent):
         learning_rate: float = 0.005,
         gamma: float = 0.99,
         baseline: str = "value",
-        entropy: float = 0.0,
+        entropy: float = 0.03,
         batch_size: int = 32,
         standardize: bool = True,
         n_actions: int | None = None,
@@ -124,7 +124,7 @@ class Reinforce(NetworkAgent):
     def _learn_step(self, state: Array, action: int, reward: float, following: Array, ended: bool, cut: bool) -> None:
         n = len(self._actions)
         if n + 2 > len(self._states):
-            vars(self)["_states"] = np.vstack([self._states, np.zeros_like(self._states)])
+            self._states = np.vstack([self._states, np.zeros_like(self._states)])
         self._states[n], self._states[n + 1] = state, following
         self._actions.append(action)
         self._rewards.append(reward)
@@ -135,20 +135,20 @@ class Reinforce(NetworkAgent):
         n, returns = len(self._actions), np.array(self._rewards, np.float64)
         after = 0.0 if ended else float(self._baselines(self._inputs(self._states[n : n + 1]))[0])
         discount(returns, float(self.gamma), after)
-        vars(self).update(_returns=self._returns + returns.tolist(), _rewards=[])
+        self._returns, self._rewards = self._returns + returns.tolist(), []
         if n >= self.batch_size:
             batch = self._states[:n], np.array(self._actions), np.array(self._returns)
-            vars(self).update(_actions=[], _returns=[])
+            self._actions, self._returns = [], []
             self._improve(*batch)
 
     def _improve(self, states: Array, actions: Array, returns: Array) -> None:
         is_first = not self._scale.count
-        vars(self)["_scale"] = self._scale.including(states)
+        self._scale = self._scale.including(states)
         inputs = self._inputs(states)
         advantages = returns - self._baselines(inputs)  # before these returns move the baseline
         scale = self._return_scale.including(returns[:, None])
         mean = self._mean_return + (returns.mean() - self._mean_return) / (1 if is_first else _MEAN_MEMORY)
-        vars(self).update(_return_scale=scale, _mean_return=float(mean))
+        self._return_scale, self._mean_return = scale, float(mean)
         if not is_first:  # with no baseline yet, the step would be mostly noise
             gradients = reinforce_gradient(self._logits(inputs), actions, advantages / scale.spread, self.entropy)
             self._descend(inputs, gradients * len(states))  # a sum, so that a long episode's steps count no less
@@ -159,13 +159,13 @@ class Reinforce(NetworkAgent):
         training, order = self._critic_training, np.arange(len(inputs))
         shuffle(order, self._stream)
         training.learn(network_rows(inputs), goals_of([Head(Loss.SQUARED, 1)], targets), order)
-        vars(self).update(_critic=self._sound(training), _critic_momentum=training.momentum())
+        self._critic, self._critic_momentum = self._sound(training), training.momentum()
 
     def _between_runs(self) -> None:
         super()._between_runs()
         if self._rewards:
             self._close_episode(ended=False)
-        vars(self)["_states"] = self._states[: len(self._actions) + 2].copy()
+        self._states = self._states[: len(self._actions) + 2].copy()
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
@@ -174,7 +174,8 @@ class Reinforce(NetworkAgent):
         if not (
             n == len(self._returns) + len(self._rewards) < min(_MOST_STEPS, len(self._states))
             and all(0 <= action < self._spaces.n_actions for action in self._actions)
-            and (self._states.shape[1:], self._states.dtype) == (self._spaces.kinds.shape, np.float64)
+            and self._states.shape[1:] == self._spaces.kinds.shape
+            and self._states.dtype == np.float64
             and len(self._return_scale.mean) == 1
             and np.isfinite([self._mean_return, *self._returns, *self._rewards]).all()
         ):
@@ -184,4 +185,5 @@ class Reinforce(NetworkAgent):
 
     def _own_arrays(self) -> None:
         super()._own_arrays()
-        vars(self).update({name: vars(self)[name].copy() for name in ("_states", "_actions", "_returns", "_rewards")})
+        for name in ("_states", "_actions", "_returns", "_rewards"):
+            setattr(self, name, getattr(self, name).copy())

@@ -24,7 +24,7 @@ class RewardPenaltyNetwork(NetworkAgent):
     ----------
     hidden_layer_sizes : tuple of int
         The units of each hidden layer. With (), it is the classical single layer.
-    activation : "tanh", "logistic" or "relu"
+    activation : "relu", "tanh" or "logistic"
     learning_rate : float
         The size of the step after a reward.
     penalty : float
@@ -63,7 +63,7 @@ class RewardPenaltyNetwork(NetworkAgent):
         self,
         hidden_layer_sizes: Any = (32,),
         *,
-        activation: str = "tanh",
+        activation: str = "relu",
         learning_rate: float = 0.1,
         penalty: float = 0.05,
         standardize: bool = True,
@@ -84,7 +84,7 @@ class RewardPenaltyNetwork(NetworkAgent):
         return partial(as_reward, low=0, high=1, advice=" Rescale it, or use Reinforce.")
 
     def _learn_step(self, state: Array, action: int, reward: float, following: Array, ended: bool, cut: bool) -> None:
-        vars(self)["_scale"] = self._scale.including(state[None])
+        self._scale = self._scale.including(state[None])
         inputs = self._inputs(state[None])
         self._descend(inputs, reward_penalty_gradient(self._logits(inputs)[0], action, reward, self.penalty)[None])
 

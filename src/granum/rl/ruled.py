@@ -27,6 +27,10 @@ class RuledAgent(Agent):
     def _learner(self, n_steps: int) -> Any:
         return self._actor
 
+    def _move_to(self, memory: Memory) -> None:
+        self._forget_derived()
+        self._memory = memory
+
     def _between_runs(self) -> None:
         super()._between_runs()
         self._memory.forget_episode()
@@ -42,4 +46,4 @@ class RuledAgent(Agent):
 
     def _own_arrays(self) -> None:
         super()._own_arrays()
-        self._memory = self._memory.with_states(self._memory.shape[0])
+        self._move_to(self._memory.with_states(self._memory.shape[0]))

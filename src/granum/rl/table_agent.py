@@ -96,7 +96,7 @@ class TableAgent(RuledAgent):
     def _encode(self, state: Any) -> int:
         row = self._states.row(state)
         if row >= len(self._memory.arrays["q_values"]):
-            self._memory = self._memory.with_states(2 * row)
+            self._move_to(self._memory.with_states(2 * row))
         return row
 
     def _greedy_action(self, state: Any) -> int:

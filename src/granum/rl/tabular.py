@@ -216,12 +216,12 @@ class _ModelAgent(TableAgent):
 
     def _learner(self, n_steps: int) -> Any:
         if self._memory.spare_edges() < n_steps:
-            self._memory = self._memory.with_spare_edges(2 * n_steps + len(self._memory.arrays["edges"]))
+            self._move_to(self._memory.with_spare_edges(2 * n_steps + len(self._memory.arrays["edges"])))
         return self._actor
 
     def _between_runs(self) -> None:
         super()._between_runs()
-        self._memory = self._memory.with_spare_edges(0)
+        self._move_to(self._memory.with_spare_edges(0))
 
 
 @with_shared_doc

@@ -11,7 +11,7 @@ from numba.extending import overload
 
 from granum.runtime.kernel import Array, Function, inline
 
-_AS_INLINE = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cpython_wrapper": True}
+_AS_INLINE: Any = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cpython_wrapper": True}
 
 
 def _method(function: Function) -> Function:

@@ -55,7 +55,9 @@ def action_values(process: Process, values: Array, gamma: float) -> Array:
 
 def _sweeper(process: Process, gamma: float, values: Array) -> Callable[[bool], float]:
     by_state = process.starts[:: process.n_actions]
-    edges = np.unique([*np.searchsorted(by_state, np.arange(0, by_state[-1], _BLOCK, np.int32)), process.n_states])
+    edges = np.unique(
+        [*np.searchsorted(by_state, np.arange(0, by_state[-1], _BLOCK, dtype=np.int32)), process.n_states]
+    )
     blocks, before = list(pairwise(edges.tolist())), values.copy()
     model = (process.starts, process.targets, process.probabilities, process.expected_rewards, process.n_actions, gamma)
 
