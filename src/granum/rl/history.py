@@ -64,7 +64,8 @@ class History:
 
     def check(self) -> None:
         if not (
-            (self.sums.dtype, self.sums.ndim, len(self.sums)) == (np.float64, 2, 2)
+            self.sums.dtype == np.float64
+            and self.sums.shape[:-1] == (2,)
             and self.sums.shape[1] > 1
             and self.sums.shape[1].bit_count() == 1
             and 0 < self.group < 2**62

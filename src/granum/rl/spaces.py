@@ -70,8 +70,8 @@ class Spaces:
     def check(self) -> None:
         discrete = self.kinds != REAL
         if not (
-            (self.low.dtype, self.high.dtype, self.kinds.dtype.kind, self.kinds.ndim)
-            == (np.float64, np.float64, "i", 1)
+            self.low.dtype == self.high.dtype == np.float64
+            and (self.kinds.dtype.kind, self.kinds.ndim) == ("i", 1)
             and self.low.shape == self.high.shape == self.kinds.shape
             and (self.low <= self.high).all()
             and np.isin(self.kinds, (CATEGORY, WHOLE, REAL)).all()
