@@ -62,7 +62,7 @@ class Agent(Configured):
         """Called before and after `learn`, whose episodes have nothing to do with those around them."""
         self.history_.forget_episode()
 
-    @property
+    @cached_property
     def _check_reward(self) -> Callable[[Any], float]:
         return as_reward
 

@@ -1,7 +1,7 @@
 """The agent for one state: which arm pays most?"""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any, ClassVar
 
@@ -119,7 +119,7 @@ class Bandit(RuledAgent):
         low, high = map(float, self.reward_range)
         return {"strategy": STRATEGIES.index(self.strategy), "setting": float(setting), "low": low, "high": high}
 
-    @property
+    @cached_property
     def _check_reward(self) -> Callable[[Any], float]:
         if self.strategy not in _NEED_A_RANGE:
             return as_reward

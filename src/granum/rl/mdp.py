@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from granum.engines.episodes.planning import MOST_SWEEPS, policy_values
-from granum.engines.episodes.process import Process, Simulator, draw
+from granum.engines.episodes.process import Process, Simulator, draw, row_sums
 from granum.learners.parameters import Integer, OneOf, Real, check_parameter
 from granum.rl import gym
 from granum.rl.outcomes import Outcomes, from_arrays, from_table
@@ -112,7 +112,7 @@ class MDP:
         targets = (
             np.where(outcomes.ends, np.int32(outcomes.n_states), self._arrivals) if self._can_end else self._arrivals
         )
-        expected = np.add.reduceat(outcomes.probabilities * outcomes.rewards, outcomes.starts[:-1])
+        expected = row_sums(outcomes.starts, outcomes.probabilities * outcomes.rewards)
         self._process = Process(outcomes.n_actions, outcomes.starts, targets, outcomes.probabilities, expected)
         self._stream = stream(0)
         self._state: int | None = None

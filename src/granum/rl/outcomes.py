@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from granum.engines.episodes.process import row_sums
 from granum.rl.values import LARGEST_REWARD, SUM_TOLERANCE, as_numbers
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
@@ -42,7 +43,8 @@ def from_arrays(transitions: Any, rewards: Any, terminal: Any) -> tuple[Outcomes
         matrix.data[np.repeat(idle, np.diff(matrix.indptr))] = 0
         pairs = np.flatnonzero(idle).astype(np.int32)
         matrix = matrix + sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // n_actions)), shape=matrix.shape)
-    matrix.eliminate_zeros()
+    if not matrix.data.all():
+        matrix.eliminate_zeros()
     starts, arrivals = np.asarray(matrix.indptr, np.int32), np.asarray(matrix.indices, np.int32)
     paid = _rewards_of(rewards, matrix, n_actions)
     if is_terminal.any():
@@ -50,7 +52,7 @@ def from_arrays(transitions: Any, rewards: Any, terminal: Any) -> tuple[Outcomes
     outcomes = _checked(Outcomes(n_states, n_actions, starts, arrivals, matrix.data, paid, np.zeros(0, bool)))
     if n_states > 1:
         is_terminal |= _absorbing(outcomes)
-    outcomes.ends = is_terminal[arrivals]
+    outcomes.ends = is_terminal[arrivals] if is_terminal.any() else np.zeros(len(arrivals), bool)
     return outcomes, is_terminal
 
 
@@ -106,7 +108,6 @@ def _as_csr(name: str, value: Any) -> Any:
         matrix = sparse.csr_array(value, dtype=np.float64)
     except ValueError as error:
         raise GranumError(f"{name} is not a sound matrix of numbers: {error}.") from None
-    matrix.sum_duplicates()
     return matrix
 
 
@@ -163,7 +164,7 @@ def _checked(outcomes: Outcomes) -> Outcomes:
         raise GranumError(
             f"A reward for {outcomes.name_outcome(at)} is {rewards[at]}. Its size must be at most {LARGEST_REWARD:g}."
         )
-    totals = np.add.reduceat(probabilities, outcomes.starts[:-1])
+    totals = row_sums(outcomes.starts, probabilities)
     pair = int(np.abs(totals - 1).argmax())
     if (gap := abs(totals[pair] - 1)) > SUM_TOLERANCE:
         raise GranumError(f"The probabilities for {outcomes.name_pair(pair)} sum to {totals[pair]:g}, not to 1.")
@@ -174,9 +175,10 @@ def _checked(outcomes: Outcomes) -> Outcomes:
 
 def _absorbing(outcomes: Outcomes) -> Array:
     """The states that no action leaves and that pay nothing: the usual way to write an end in plain arrays."""
-    n_actions = outcomes.n_actions
-    states = np.flatnonzero(np.diff(outcomes.starts[::n_actions]) == n_actions)
-    entries = outcomes.starts[states * n_actions, None] + np.arange(n_actions, dtype=np.int32)
-    mask = np.zeros(outcomes.n_states, bool)
-    mask[states] = ((outcomes.arrivals[entries] == states[:, None]) & (outcomes.rewards[entries] == 0)).all(axis=1)
+    starts = outcomes.starts[:: outcomes.n_actions]
+    firsts, states = starts[:-1], np.arange(outcomes.n_states, dtype=np.int32)
+    mask = (outcomes.arrivals[firsts] == states) & (outcomes.rewards[firsts] == 0)
+    if mask.any():
+        is_idle = (outcomes.arrivals == np.repeat(states, np.diff(starts))) & (outcomes.rewards == 0)
+        mask = np.logical_and.reduceat(is_idle, firsts)
     return mask

@@ -1,7 +1,7 @@
 """A network that is told only whether its answer was right."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from granum.engines.episodes.policies import reward_penalty_gradient
@@ -79,7 +79,7 @@ class RewardPenaltyNetwork(NetworkAgent):
     def _n_outputs(self, n_actions: int) -> int:
         return 1 if n_actions == 2 else n_actions
 
-    @property
+    @cached_property
     def _check_reward(self) -> Callable[[Any], float]:
         return partial(as_reward, low=0, high=1, advice=" Rescale it, or use Reinforce.")
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -93,7 +94,14 @@ class TableAgent(RuledAgent):
     def _rule_settings(self) -> dict[str, Any]:
         return {"settings": Settings(*(float(getattr(self, name, None) or 0) for name in Settings._fields))}
 
+    @cached_property
+    def _n_plain_states(self) -> int:
+        """How many states are their own row's number: the usual case, which needs no more than a range check."""
+        return len(self._states) if self._spaces.is_numbered and self._spaces.low[0] == 0 else 0
+
     def _encode(self, state: Any) -> int:
+        if type(state) is int and 0 <= state < self._n_plain_states:
+            return state
         row = self._states.row(state)
         if row >= len(self._memory.arrays["q_values"]):
             self._move_to(self._memory.with_states(2 * row))

@@ -36,7 +36,7 @@ def as_position(name: str, value: Any, first: int, count: int) -> int:
 
 def as_reward(value: Any, low: float = -LARGEST_REWARD, high: float = LARGEST_REWARD, advice: str = "") -> float:
     try:
-        reward = float(value.item() if isinstance(value, np.ndarray) else value)
+        reward = float(value.item() if type(value) is np.ndarray else value)
     except (TypeError, ValueError, OverflowError):
         reward = math.nan
     if low <= reward <= high:

@@ -1,7 +1,10 @@
 """The kernels by which Python reaches the rules: whole episodes at once, or one step at a time."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from typing import Any
+
+from numba import boolean, float64, int64, typeof
 
 from granum.engines.episodes.bandits import BanditRule
 from granum.engines.episodes.choosing import Follower
@@ -40,7 +43,24 @@ def learn_from_both_actions(
 
 
 class SteppedRule:
-    """A rule as an actor for Python."""
+    """A rule as an actor for Python.
+
+    It calls the machine code for its rule's type directly, since finding that anew takes ten times as long as a step.
+    """
 
     def __init__(self, rule: Any) -> None:
-        self.rule, self.choose, self.learn = rule, partial(_choose, rule), partial(_learn, rule)
+        self.rule = rule
+
+    @cached_property
+    def choose(self) -> Callable[[int], int]:
+        return partial(_machine_code(_choose, (typeof(self.rule), int64)), self.rule)
+
+    @cached_property
+    def learn(self) -> Callable[[int, int, float, int, bool, bool], None]:
+        signature = (typeof(self.rule), int64, int64, float64, int64, boolean, boolean)
+        return partial(_machine_code(_learn, signature), self.rule)
+
+
+@cache
+def _machine_code(function: Any, signature: tuple[Any, ...]) -> Any:
+    return function.compile(signature)

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from granum.engines.episodes.process import Process
-from granum.engines.episodes.sweeps import ROUNDING, action_values, settle
+from granum.engines.episodes.sweeps import ROUNDING, Settler, action_values
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
@@ -33,7 +33,7 @@ def _in_reward_units(process: Process, tol: float) -> float:
 def iterate_values(process: Process, gamma: float, tol: float, max_iter: int) -> Solution:
     values, tol = np.zeros(process.n_states + 1), _in_reward_units(process, tol)
     with Progress("Iterating values", None) as progress:
-        n_iter, converged = settle(process, gamma, values, tol, max_iter, progress.advance)
+        n_iter, converged = Settler(gamma, tol, progress.advance).settle(process, values, max_iter)
     q_values = action_values(process, values, gamma)
     policy = q_values.argmax(axis=1)
     if gamma == 1:  # walking in circles ties with the step that earns the value
@@ -53,12 +53,13 @@ def iterate_policies(process: Process, gamma: float, tol: float, max_iter: int) 
     n_sweeps = MOST_SWEEPS if gamma == 1 else _SWEEPS_BETWEEN_SWITCHES
     n_iter, converged = 0, False
     with Progress("Iterating policies", None) as progress:
+        settler = Settler(gamma, tol, progress.advance)
         while n_iter < max_iter and not converged:
             n_iter += 1
             chain = process.under(policy)
             if gamma == 1:
                 _refuse_endless(_ways_out(chain), "Rewards add up without end from state {} at gamma=1. Lower gamma.")
-            is_exact = _solve(chain, gamma, values, tol, n_sweeps, progress)
+            is_exact = _solve(chain, settler, values, n_sweeps)
             q_values = action_values(process, values, gamma)
             best = q_values.argmax(axis=1)
             better = q_values[states, best] - q_values[states, policy] > tol + 64 * ROUNDING * np.abs(values).max()
@@ -79,14 +80,15 @@ def policy_values(process: Process, policy: Array, gamma: float, tol: float = 1e
             _ways_out(chain), "The policy never ends from state {}, so gamma=1 gives no value. Lower gamma."
         )
     with Progress("Evaluating the policy", None) as progress:
-        return values[:-1], _solve(chain, gamma, values, _in_reward_units(chain, tol), MOST_SWEEPS, progress)
+        settler = Settler(gamma, _in_reward_units(chain, tol), progress.advance)
+        return values[:-1], _solve(chain, settler, values, MOST_SWEEPS)
 
 
-def _solve(chain: Process, gamma: float, values: Array, tol: float, n_sweeps: int, progress: Progress) -> bool:
+def _solve(chain: Process, settler: Settler, values: Array, n_sweeps: int) -> bool:
     """Solve (I - gamma T) V = R into `values`, or get nearer to that. Returns whether it is solved."""
     if chain.n_states > _MOST_FACTORED:
-        return settle(chain, gamma, values, tol, n_sweeps, progress.advance)[1]
-    system = sparse.eye_array(chain.n_states, format="csc") - gamma * chain.matrix.tocsc()[:, :-1]
+        return settler.settle(chain, values, n_sweeps)[1]
+    system = sparse.eye_array(chain.n_states, format="csc") - settler.gamma * chain.matrix.tocsc()[:, :-1]
     values[:-1] = linalg.spsolve(system, chain.expected_rewards)
     if not np.isfinite(values).all():
         raise GranumError("The values overflow. Scale the rewards down, or lower gamma.")

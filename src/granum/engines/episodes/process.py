@@ -62,6 +62,12 @@ def _add_along_rows(starts: Array, values: Array, totals: Array) -> None:
             totals[at] = total
 
 
+def row_sums(starts: Array, values: Array) -> Array:
+    """Several times as fast as `np.add.reduceat` on short rows."""
+    rows = sparse.csr_array((values, np.zeros(len(values), np.int32), starts), shape=(len(starts) - 1, 1))
+    return rows @ np.ones(1)
+
+
 @inline
 def _draw(totals: Array, first: int, count: int, stream: Array) -> int:
     """One of `count` places from `first` on, by their running totals of probability."""

@@ -10,7 +10,8 @@ from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array, kernel, unsigned
 from granum.runtime.threads import parallel_map
 
-_BLOCK = 1 << 19  # outcomes for a task. It is fixed, so that the threads do not change the result
+_BLOCK = 1 << 17  # outcomes for a task. It is fixed, so that the threads do not change the result
+_UP, _DOWN, _AT_ONCE = range(3)
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
 
 
@@ -24,14 +25,17 @@ def _sweep(
     gamma: float,
     first: int,
     last: int,
-    backward: bool,
+    order: int,
     before: Array,
     values: Array,
 ) -> float:
-    """Back up a block of states in place, each from the block's newest values and the others' values from `before`."""
-    change, size = 0.0, unsigned(last - first)
+    """Back up a block of states in place, from its own newest values and the other states' values `before`.
+
+    In the order `_AT_ONCE`, all are from `before`.
+    """
+    change, size = 0.0, unsigned(0 if order == _AT_ONCE else last - first)
     for count in range(last - first):
-        state = last - 1 - count if backward else first + count
+        state = last - 1 - count if order == _DOWN else first + count
         best = -np.inf
         for pair in range(unsigned(state * n_actions), unsigned((state + 1) * n_actions)):
             future = 0.0
@@ -53,65 +57,83 @@ def action_values(process: Process, values: Array, gamma: float) -> Array:
     return q_values.reshape(-1, process.n_actions)
 
 
-def _sweeper(process: Process, gamma: float, values: Array) -> Callable[[bool], float]:
-    by_state = process.starts[:: process.n_actions]
-    edges = np.unique(
-        [*np.searchsorted(by_state, np.arange(0, by_state[-1], _BLOCK, dtype=np.int32)), process.n_states]
-    )
-    blocks, before = list(pairwise(edges.tolist())), values.copy()
-    model = (process.starts, process.targets, process.probabilities, process.expected_rewards, process.n_actions, gamma)
+class _Sweeper:
+    def __init__(self, process: Process, gamma: float, values: Array) -> None:
+        by_state = process.starts[:: process.n_actions]
+        firsts = np.searchsorted(by_state, np.arange(0, by_state[-1], _BLOCK, dtype=np.int32))
+        self._blocks = list(pairwise(np.union1d(firsts, process.n_states).tolist()))
+        self._model = (process.starts, process.targets, process.probabilities, process.expected_rewards)
+        self._settings, self.values, self.before = (process.n_actions, gamma), values, values.copy()
 
-    def sweep(backward: bool) -> float:
-        if len(blocks) == 1:
-            return _sweep(*model, *blocks[0], backward, values, values)
-        before[:] = values
-        return max(parallel_map(lambda block: _sweep(*model, *block, backward, before, values), blocks))
+    def sweep(self, order: int) -> float:
+        """Returns the largest change."""
 
-    return sweep
+        def sweep_block(block: tuple[int, int]) -> float:
+            return _sweep(*self._model, *self._settings, *block, order, self.before, self.values)
 
-
-def settle(
-    process: Process, gamma: float, values: Array, tol: float, most_sweeps: int, advance: Callable[[], None]
-) -> tuple[int, bool]:
-    """Sweep `values` until none changes by more than `tol`. Returns the number of sweeps and whether it got there.
-
-    Sweeps go up and down in turn, so that news travels far in either direction.
-    """
-    sweep, leaps = _sweeper(process, gamma, values), _Leaps(values)
-    for n_sweeps in range(1, most_sweeps + 1):
-        change = sweep(n_sweeps % 2 == 0)
-        advance()
+        self.before[:] = self.values
+        change = max(parallel_map(sweep_block, self._blocks))
         if not np.isfinite(change):
             raise GranumError("The values overflow. Scale the rewards down.")
-        if change <= tol:
-            return n_sweeps, True
-        if n_sweeps % 2 == 0:
-            if change <= ROUNDING * max(values.max(), -values.min()):
-                return n_sweeps, True
-            if gamma < 1:  # at 1 there can be many fixed points, and a leap could pass the right one
+        return change
+
+
+class Settler:
+    """Sweeps values until none changes by more than `tol`. Leaps and shifts only guess: a sweep decides that."""
+
+    def __init__(self, gamma: float, tol: float, advance: Callable[[], None]) -> None:
+        self.gamma, self._tol, self._advance = gamma, tol, advance
+        self._may_mix = gamma < 1  # once one process has shown that it does not, its relatives are not tried
+
+    def settle(self, process: Process, values: Array, most_sweeps: int) -> tuple[int, bool]:
+        """Returns the number of sweeps and whether it got there. They go up and down, so news travels both ways."""
+        sweeper = _Sweeper(process, self.gamma, values)
+        self._may_mix = self._may_mix and process.targets.max() < process.n_states
+        n_mixing = self._sweep_while_mixing(sweeper, most_sweeps - 1) if self._may_mix else 0
+        leaps = _Leaps(values)
+        for n_sweeps in range(1, most_sweeps - n_mixing + 1):
+            change = sweeper.sweep(_UP if n_sweeps % 2 else _DOWN)
+            self._advance()
+            if change <= self._tol or (n_sweeps % 8 == 0 and change <= ROUNDING * np.abs(values).max()):
+                return n_mixing + n_sweeps, True
+            if n_sweeps % 2 == 0 and self.gamma < 1:  # at 1 there can be many fixed points, and a leap could pass ours
                 leaps.consider()
-    return most_sweeps, False
+        return most_sweeps, False
+
+    def _sweep_while_mixing(self, sweeper: _Sweeper, most_sweeps: int) -> int:
+        """Where states soon forget where they were, all come to change alike, by a series that is known (MacQueen)."""
+        values, spread, n_sweeps = sweeper.values[:-1], np.inf, 0
+        while n_sweeps + 3 <= most_sweeps and self._may_mix and spread > self._tol / 2:
+            for _ in range(3):
+                sweeper.sweep(_AT_ONCE)
+                self._advance()
+            changes, n_sweeps = values - sweeper.before[:-1], n_sweeps + 3
+            low, high = changes.min(), changes.max()
+            self._may_mix, spread = high - low < 0.75 * spread, high - low
+        if n_sweeps and spread < abs(low + high):
+            values += self.gamma / (1 - self.gamma) * (low + high) / 2
+        return n_sweeps
 
 
 class _Leaps:
-    """Once the changes only shrink by a constant ratio, add the rest of that geometric series at once.
-
-    A leap is only a better guess. The sweeps that follow still decide when the values have settled.
-    """
+    """Once the changes only shrink by a constant ratio, add the rest of that geometric series at once."""
 
     def __init__(self, values: Array) -> None:
-        self._values, self._before = values, values.copy()
-        self._last: Array | None = None
+        self._values, self._n_rounds = values, 0
+        self._earlier: list[Array] = []
         self._bar = np.inf  # each leap needs half the change of the one before, so they cannot undo the sweeps for ever
 
     def consider(self) -> None:
-        change, last = self._values - self._before, self._last
-        self._last = change
-        size = max(change.max(), -change.min())
-        if last is not None and size < min(self._bar, 1e150):
-            at = int(np.abs(last).argmax())
-            ratio = change[at] / last[at]
+        self._n_rounds += 1
+        if self._n_rounds % 4 != 0:  # looking costs as much as a light sweep, so it is done once in a while
+            if self._n_rounds % 4 > 1:
+                self._earlier.append(self._values.copy())
+            return
+        (first, second), self._earlier = self._earlier, []
+        last, change = second - first, self._values - second
+        size, total = np.abs(change).max(), np.abs(last).sum()
+        if size < self._bar and total > 0:
+            ratio = np.abs(change).sum() / total
             if 0.2 < ratio < 1 and np.abs(change - ratio * last).max() < 0.3 * (1 - ratio) * size:
                 self._values += change * (ratio / (1 - ratio))
-                self._last, self._bar = None, size / 2
-        self._before[:] = self._values
+                self._bar = size / 2
