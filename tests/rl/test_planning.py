@@ -184,3 +184,15 @@ def test_what_a_table_leaves_out_is_said():
 def test_a_bad_mdp_is_refused_by_name(given, message):
     with pytest.raises(gr.GranumError, match=message):
         rl.MDP(**{"transitions": STAY_OR_SWITCH, "rewards": [1, 2]} | given)
+
+
+@pytest.mark.parametrize("patience", [0, 12])
+def test_a_slowly_settling_process_is_solved_whether_or_not_leaps_pay(patience, monkeypatch):
+    monkeypatch.setattr(sweeps, "_PATIENCE", patience)
+    generator, transitions = np.random.default_rng(0), np.zeros((60, 2, 60))
+    for state in range(60):  # a ring, whose states are seldom left
+        transitions[state, :, state] = stays = generator.uniform(0.5, 0.99, 2)
+        transitions[state, [0, 1], [state - 1, (state + 1) % 60]] = 1 - stays
+    rewards = generator.normal(size=(60, 2, 1))
+    plan = rl.value_iteration(rl.MDP(transitions, rewards[..., 0]), 0.998)
+    np.testing.assert_allclose(plan.values, slow_values(transitions, rewards, 0.998), atol=1e-5)

@@ -1,5 +1,6 @@
 """Bellman backups over all states, and their repetition until the values settle."""
 
+from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ from granum.runtime.kernel import Array, kernel, unsigned
 from granum.runtime.threads import parallel_map
 
 _BLOCK = 1 << 17  # outcomes for a task. It is fixed, so that the threads do not change the result
+_ROUND, _MIXED_ROUNDS, _PATIENCE = 8, 5, 12  # sweeps, rounds and rounds
 _UP, _DOWN, _AT_ONCE = range(3)
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
 
@@ -94,10 +96,12 @@ class Settler:
         for n_sweeps in range(1, most_sweeps - n_mixing + 1):
             change = sweeper.sweep(_UP if n_sweeps % 2 else _DOWN)
             self._advance()
-            if change <= self._tol or (n_sweeps % 8 == 0 and change <= ROUNDING * np.abs(values).max()):
+            is_round_over = n_sweeps % _ROUND == 0
+            if change <= self._tol or (is_round_over and change <= ROUNDING * np.abs(values).max()):
                 return n_mixing + n_sweeps, True
-            if n_sweeps % 2 == 0 and self.gamma < 1:  # at 1 there can be many fixed points, and a leap could pass ours
-                leaps.consider()
+            # At gamma=1 there can be many fixed points, and a leap could pass the right one.
+            if is_round_over and self.gamma < 1 and n_mixing + n_sweeps < most_sweeps:
+                leaps.after_round()
         return most_sweeps, False
 
     def _sweep_while_mixing(self, sweeper: _Sweeper, most_sweeps: int) -> int:
@@ -116,24 +120,30 @@ class Settler:
 
 
 class _Leaps:
-    """Once the changes only shrink by a constant ratio, add the rest of that geometric series at once."""
+    """Anderson's acceleration: go to the mixture of the last few rounds' results that would change least."""
 
     def __init__(self, values: Array) -> None:
-        self._values, self._n_rounds = values, 0
-        self._earlier: list[Array] = []
-        self._bar = np.inf  # each leap needs half the change of the one before, so they cannot undo the sweeps for ever
+        self._values, self._start = values, values.copy()
+        self._rounds: deque[tuple[Array, Array]] = deque(maxlen=_MIXED_ROUNDS)  # each one's result and change
+        self._best, self._least, self._n_stalled = self._start, np.inf, 0
+        self._n_resting, self._rest = 0, _PATIENCE + 1
 
-    def consider(self) -> None:
-        self._n_rounds += 1
-        if self._n_rounds % 4 != 0:  # looking costs as much as a light sweep, so it is done once in a while
-            if self._n_rounds % 4 > 1:
-                self._earlier.append(self._values.copy())
-            return
-        (first, second), self._earlier = self._earlier, []
-        last, change = second - first, self._values - second
-        size, total = np.abs(change).max(), np.abs(last).sum()
-        if size < self._bar and total > 0:
-            ratio = np.abs(change).sum() / total
-            if 0.2 < ratio < 1 and np.abs(change - ratio * last).max() < 0.3 * (1 - ratio) * size:
-                self._values += change * (ratio / (1 - ratio))
-                self._bar = size / 2
+    def after_round(self) -> None:
+        result, change = self._values.copy(), self._values - self._start
+        self._rounds.append((result, change))
+        self._n_stalled += 1
+        if (size := np.abs(change).max()) < 0.9 * self._least:
+            self._best, self._least, self._n_stalled = result, size, 0
+        if self._n_resting:
+            self._n_resting, self._n_stalled = self._n_resting - 1, 0
+        elif self._n_stalled > _PATIENCE:  # only plain sweeps are sure to converge, so they get ever longer turns
+            self._values[:], self._n_resting, self._rest = self._best, self._rest, 2 * self._rest
+            self._rounds.clear()
+        elif len(self._rounds) > 1:
+            earlier = list(self._rounds)[:-1]
+            moves = np.array([other - change for _, other in earlier])
+            # einsum, since the sums of BLAS depend on its threads.
+            weights = np.linalg.lstsq(np.einsum("in,jn->ij", moves, moves), np.einsum("in,n->i", moves, change), 1e-12)
+            for weight, (other, _) in zip(weights[0], earlier, strict=True):
+                self._values -= weight * (other - result)
+        self._start = self._values.copy()
