@@ -163,6 +163,7 @@ class Reinforce(NetworkAgent):
 
     def _between_runs(self) -> None:
         super()._between_runs()
+        del self._actions[len(self._returns) + len(self._rewards) :]  # Ctrl-C can fall within a step
         if self._rewards:
             self._close_episode(ended=False)
         self._states = self._states[: len(self._actions) + 2].copy()
@@ -172,7 +173,7 @@ class Reinforce(NetworkAgent):
         self._check_network(self._critic, self._critic_momentum, 1)
         n = len(self._actions)
         if not (
-            n == len(self._returns) + len(self._rewards) < min(_MOST_STEPS, len(self._states))
+            n == len(self._returns) + len(self._rewards) < len(self._states)
             and all(0 <= action < self._spaces.n_actions for action in self._actions)
             and self._states.shape[1:] == self._spaces.kinds.shape
             and self._states.dtype == np.float64

@@ -12,7 +12,8 @@ from granum.runtime.kernel import Array, kernel, unsigned
 from granum.runtime.threads import parallel_map
 
 _BLOCK = 1 << 17  # outcomes for a task. It is fixed, so that the threads do not change the result
-_ROUND, _MIXED_ROUNDS, _PATIENCE = 8, 5, 12  # sweeps, rounds and rounds
+_ROUND = 8  # sweeps from one leap to the next
+_MIXED_ROUNDS, _PATIENCE = 5, 12
 _UP, _DOWN, _AT_ONCE = range(3)
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
 
