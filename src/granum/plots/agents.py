@@ -29,7 +29,7 @@ def draw_learning_curve(ax: Any, returns: Array, lengths: Array, sizes: Array, l
     from matplotlib.ticker import EngFormatter
 
     ax, steps = axes_or_new(ax, 6.4, 4.2), np.cumsum(lengths * sizes)
-    n_windows = min(_WINDOWS, max(len(returns) // 3, min(len(returns), 10)))
+    n_windows = int(np.clip(len(returns) ** 0.5, 25, _WINDOWS))
     firsts = np.unique(np.searchsorted(steps, np.arange(n_windows) * steps[-1] / n_windows, "right"))
     places, means = (np.add.reduceat(v * sizes, firsts) / np.add.reduceat(sizes, firsts) for v in (steps, returns))
     colour, dots = _COLOURS[len(ax.lines) % len(_COLOURS)], slice(None, None, len(returns) // _MOST_DOTS + 1)
