@@ -85,7 +85,7 @@ class Autoencoder(Transformer, NetworkLearner):
         self._keep(locals())
 
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
-        self._view, matrix = table.matrix(weights, standardize=self.standardize)
+        self._view, matrix = table.matrix(weights, standardize=self.standardize, dtype=np.float32)
         rows, hidden, seed = network_rows(as_dense_array(matrix)), self._hidden_sizes(), root_seed(self.random_state)
         width = rows.dense.shape[1]
         network = self._new_network(rows, [*hidden, int(self.n_components), *hidden[::-1], width], seed)
@@ -94,7 +94,7 @@ class Autoencoder(Transformer, NetworkLearner):
         self._adopt(*self._train(network, rows, goals, np.zeros(table.n_rows, np.int32), seed))
 
     def _matrix(self, table: EncodedTable) -> Array:
-        return as_dense_array(self._view.apply(table))
+        return as_dense_array(self._view.apply(table, np.float32))
 
     def _halves(self) -> tuple[Network, Network]:
         middle = len(self._network.layers) // 2

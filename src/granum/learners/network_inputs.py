@@ -18,12 +18,12 @@ from granum.table.schema import Schema
 
 
 def plan_inputs(table: EncodedTable, weights: Array | None, standardize: bool) -> tuple[MatrixView, Rows]:
-    view, matrix = _without_embedded(table).matrix(weights, standardize=standardize)
+    view, matrix = _without_embedded(table).matrix(weights, standardize=standardize, dtype=np.float32)
     return view, _with_embedded(matrix, table)
 
 
 def input_rows(view: MatrixView, table: EncodedTable) -> Rows:
-    return _with_embedded(view.apply(_without_embedded(table)), table)
+    return _with_embedded(view.apply(_without_embedded(table), np.float32), table)
 
 
 def n_embedded(schema: Schema) -> int:

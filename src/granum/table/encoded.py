@@ -60,7 +60,9 @@ class EncodedTable:
                 made.append(make())
         return made[0]
 
-    def matrix(self, weights: Array | None = None, *, standardize: bool | str = False) -> tuple[MatrixView, Blocks]:
+    def matrix(
+        self, weights: Array | None = None, *, standardize: bool | str = False, dtype: type | None = None
+    ) -> tuple[MatrixView, Blocks]:
         """These rows as finite numbers with no codes, and the record that does the same for new rows.
 
         `standardize="auto"` is on if any column is not a number.
@@ -68,7 +70,7 @@ class EncodedTable:
         scaled = not self.schema.all_numbers if standardize == "auto" else bool(standardize)
         view = plan_matrix(self.blocks, self.schema, weights, scaled)
         has_gaps = len(view.gap_features) or np.isnan(self.blocks.numbers[:1]).any()  # an empty column has no indicator
-        return view, view.build(self.blocks, self.schema, known_finite=not has_gaps)
+        return view, view.build(self.blocks, self.schema, known_finite=not has_gaps, dtype=dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EncodedTable, (self.blocks, self.schema, self.kept)  # the memo holds locks

@@ -48,17 +48,20 @@ class MatrixView:
         words = n_numbers + len(self.n_levels) + np.arange(self.n_sparse)
         return np.concatenate([np.arange(n_numbers), self.gap_features, n_numbers + self.indicator_features, words])
 
-    def apply(self, table: "EncodedTable") -> Blocks:
-        """New rows as the matrix. Its dense block may be the table's own array; a new one is C-contiguous."""
-        _refuse_sparse_gaps(table.blocks, table.schema)
-        return self.build(table.blocks, table.schema, known_finite=False)
+    def apply(self, table: "EncodedTable", dtype: type | None = None) -> Blocks:
+        """New rows as the matrix. Its dense block may be the table's own array; a new one is C-contiguous.
 
-    def build(self, blocks: Blocks, schema: Schema, known_finite: bool) -> Blocks:
+        A new one has `dtype`, or else that of the numbers.
+        """
+        _refuse_sparse_gaps(table.blocks, table.schema)
+        return self.build(table.blocks, table.schema, known_finite=False, dtype=dtype)
+
+    def build(self, blocks: Blocks, schema: Schema, known_finite: bool, dtype: type | None = None) -> Blocks:
         numbers, n_numbers = blocks.numbers, len(self.anchor)
         if blocks.widths != (n_numbers, len(self.n_levels), self.n_sparse) or (blocks.n_levels != self.n_levels).any():
             raise GranumError("The model's matrix does not match its schema.")
         if self.standardized or self.n_dense > n_numbers or not (known_finite or all_finite(numbers)):
-            dense = np.zeros((blocks.n_rows, self.n_dense), numbers.dtype)
+            dense = np.zeros((blocks.n_rows, self.n_dense), dtype or numbers.dtype)
             if not rescale(numbers, *self._steps(), dense):
                 raise _not_finite(schema, int(np.argmin(np.isfinite(dense[:, :n_numbers]).all(axis=0))), numbers)
             dense[:, n_numbers : n_numbers + len(self.gap_features)] = np.isnan(numbers[:, self.gap_features])
