@@ -7,6 +7,11 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.auto.labelling import machine_label as machine_label
     from granum.auto.model import AutoModel as AutoModel
     from granum.auto.model import fit as fit
+    from granum.evaluation.curves import learning_curve as learning_curve
+    from granum.evaluation.curves import validation_curve as validation_curve
+    from granum.evaluation.decomposition import bias_variance as bias_variance
+    from granum.evaluation.drift import drift as drift
+    from granum.evaluation.representativeness import representativeness as representativeness
     from granum.evaluation.scores import Scores as Scores
     from granum.evaluation.validation import cross_validate as cross_validate
     from granum.evaluation.validation import evaluate as evaluate
@@ -108,15 +113,20 @@ _HOMES = {
     "TransductiveSVC": "learners.transductive",
     "VotingClassifier": "meta.voting",
     "VotingRegressor": "meta.voting",
+    "bias_variance": "evaluation.decomposition",
     "config": "runtime.settings",
     "cross_validate": "evaluation.validation",
+    "drift": "evaluation.drift",
     "evaluate": "evaluation.validation",
     "fit": "auto.model",
+    "learning_curve": "evaluation.curves",
     "load": "store.model_file",
     "machine_label": "auto.labelling",
     "read": "table.reading.reader",
+    "representativeness": "evaluation.representativeness",
     "save": "store.model_file",
     "split": "sampling.splits",
+    "validation_curve": "evaluation.curves",
 }
 
 __all__ = sorted(_HOMES)  # noqa: PLE0605

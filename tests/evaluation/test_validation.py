@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn import metrics
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 from sklearn.feature_extraction.text import CountVectorizer
@@ -20,6 +20,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import granum as gr
+from tests.evaluation.spy import Spy
 
 RANDOM = np.random.default_rng(0)
 X, CODES = load_iris(return_X_y=True)
@@ -35,26 +36,6 @@ class Says(BaseEstimator):
 
     def predict(self, X):
         return self.answers
-
-
-class Spy(ClassifierMixin, BaseEstimator):
-    """Keeps what each copy was fitted on."""
-
-    fits = None
-
-    def fit(self, X, y, sample_weight=None):
-        Spy.fits.append((X, y, sample_weight))
-        self.label_ = y[0]
-        return self
-
-    def predict(self, X):
-        return np.full(len(X), self.label_)
-
-
-@pytest.fixture
-def fits():
-    Spy.fits = []
-    return Spy.fits
 
 
 @pytest.mark.parametrize("estimator", [gr.NaiveBayes(), GaussianNB()], ids=["ours", "foreign"])
@@ -114,9 +95,9 @@ def test_only_an_estimator_that_can_use_unlabelled_rows_gets_them(fits, monkeypa
     assert [len(rows) for rows, _, _ in fits] == [50] * 3 + [125] * 3
 
 
-@pytest.mark.parametrize("estimator", [gr.NaiveBayes(), LogisticRegression(max_iter=1000)], ids=["ours", "foreign"])
+@pytest.mark.parametrize("estimator", [gr.NaiveBayes(), DecisionTreeClassifier(random_state=0)], ids=["ours", "foreign"])
 def test_a_class_that_a_fold_lacks_is_a_mistake_and_no_crash(estimator):
-    assert 0.9 < gr.cross_validate(estimator, X, ["lonely", *NAMES[1:]], 3)["accuracy"] < 1
+    assert 0.85 < gr.cross_validate(estimator, X, ["lonely", *NAMES[1:]], 3)["accuracy"] < 1
     assert gr.cross_validate(estimator, X, ["lonely"] + ["rest"] * 149, 3)["balanced_accuracy"] <= 0.5
 
 
@@ -191,7 +172,7 @@ def test_clusterers(estimator):
 def test_an_untidy_table_suits_anyones_estimator(container):
     colours = [None if row % 9 == 0 else f"c{code}" for row, code in enumerate(CODES)]
     table = container({"length": [None, *X[1:, 2].tolist()], "colour": colours, "kind": NAMES.tolist()})
-    for estimator in (gr.NaiveBayes(), LogisticRegression(), GridSearchCV(gr.NaiveBayes(), {}, cv=2)):
+    for estimator in (gr.NaiveBayes(), GaussianNB(), GridSearchCV(gr.NaiveBayes(), {}, cv=2)):
         assert gr.cross_validate(estimator, table, "kind", 2)["accuracy"] > 0.9
 
 

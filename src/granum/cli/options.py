@@ -81,6 +81,15 @@ def check_output(output: Path, inputs: Sequence[Path], option: str = "--output")
     check_writable(output)
 
 
+def fitted_model(path: Path) -> Any:
+    import granum
+
+    model = granum.load(path)
+    if not hasattr(model, "schema_"):
+        raise GranumError(f"{path} holds a {type(model).__name__} that has not been fitted to a table.")
+    return model
+
+
 def chosen_roles(pairs: list[str] | None, ignored: list[str] | None, columns: Sequence[str]) -> dict[str, str]:
     """From the values of --role and --ignore."""
     roles = {column_named(name, columns, "--ignore"): "ignored" for name in ignored or ()}

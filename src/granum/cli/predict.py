@@ -5,9 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from granum.cli.options import FileOptions
+from granum.cli.options import FileOptions, fitted_model
 from granum.cli.terminal import tell
-from granum.runtime.errors import GranumError
 
 
 def predict(
@@ -32,13 +31,10 @@ def predict(
     prefix
         Text to put before the name of each new column.
     """
-    import granum
     from granum.cli.rows import check_new_names, check_rows_output, results_of, write_rows
 
     check_rows_output(output, [model, file])
-    fitted = granum.load(model)
-    if not hasattr(fitted, "schema_"):
-        raise GranumError(f"{model} holds a {type(fitted).__name__} that has not been fitted to a table.")
+    fitted = fitted_model(model)
     rows = reading.read(file, fitted, keep_cells=True)
     added = results_of(fitted, rows.table, prefix)
     check_new_names(rows, [column.name for column in added])

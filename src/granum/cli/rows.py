@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,11 +20,11 @@ _FORMULA = r"(?s)^\s*[=+@-]."  # what a spreadsheet would evaluate, unless it is
 _UNSUPPORTED = {".xlsx", ".xls", ".json", ".jsonl", ".arff", ".gz", ".zip", ".granum"}
 
 
-def check_rows_output(output: Path | None, inputs: list[Path]) -> None:
+def check_rows_output(output: Path | None, inputs: list[Path], option: str = "--output") -> None:
     if output is not None:
-        check_output(output, inputs)
+        check_output(output, inputs, option)
         if output.suffix.lower() in _UNSUPPORTED:
-            raise GranumError(f"Cannot write a {output.suffix} file. End --output with .csv, .tsv or .parquet.")
+            raise GranumError(f"Cannot write a {output.suffix} file. End {option} with .csv, .tsv or .parquet.")
 
 
 def check_new_names(reading: Reading, names: Iterable[str]) -> None:
@@ -64,18 +65,27 @@ def write_rows(reading: Reading, added: list[pl.Series], output: Path | None) ->
     if output is None:
         _write_text(sys.stdout.buffer, _text_batches(reading, added, reading.separator or ","))
         return
+    with writing_rows(reading, added, output):
+        pass
+
+
+@contextmanager
+def writing_rows(reading: Reading, added: list[pl.Series], output: Path) -> Iterator[None]:
+    """Write now, and put the file in its place when the block ends without an error."""
     suffix = output.suffix.lower()
     with replacing(output) as file:
         if suffix in (".parquet", ".pq"):
             buffer = io.BytesIO()  # Polars would report a full disk as a fault of its own
             pl.DataFrame([*_typed_cells(reading), *added]).write_parquet(buffer)
             file.write(buffer.getbuffer())
-            return
-        if reading.encoding == "utf-8-sig":
-            file.write("\ufeff".encode())  # Excel needs the mark that it wrote
-        own = reading.separator or ","
-        separator = "\t" if suffix == ".tsv" else "," if suffix == ".csv" and own in "\t " else own
-        _write_text(file, _text_batches(reading, added, separator))
+        else:
+            if reading.encoding == "utf-8-sig":
+                file.write("\ufeff".encode())  # Excel needs the mark that it wrote
+            own = reading.separator or ","
+            separator = "\t" if suffix == ".tsv" else "," if suffix == ".csv" and own in "\t " else own
+            _write_text(file, _text_batches(reading, added, separator))
+        file.flush()
+        yield
 
 
 def _write_text(file: BinaryIO, batches: Iterator[bytes]) -> None:

@@ -1,16 +1,19 @@
 """Printing. Names and values come from users' files, so nothing in them may act on the terminal."""
 
+import json
 import re
 import sys
-import unicodedata
 from collections.abc import Sequence
-from typing import TextIO
+from typing import Any, TextIO
+
+from granum.runtime.text import in_columns
 
 # Control characters, line separators, and the marks that reorder text.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
-_OPTION = re.compile(rf"\b(separator|decimal|encoding|header|first_row|footer|missing|verbatim|task)=({_QUOTED}|\w+)")
+_OPTIONS = "separator|decimal|encoding|header|first_row|footer|missing|verbatim|task|by|test_size|positive"
+_OPTION = re.compile(rf"\b({_OPTIONS})=({_QUOTED}|\w+)")
 _ROLE = re.compile(rf"\broles=\{{({_QUOTED}|\w+): ['\"]([\w:]+)['\"]\}}")
 _TERMS = {
     "^X ": "The file ",
@@ -20,6 +23,13 @@ _TERMS = {
     "^random_state ": "--seed ",
     "^min_confidence ": "--min-confidence ",
     r"\bunlabeled=": "--unlabeled ",
+    "^test_size ": "--test-size ",
+    "^(level|alpha|least|time) ": r"--\1 ",
+    "^sample_weight ": "--weight ",
+    r"\bgroups=": "--group",
+    r"\bsubclasses=": "--subclass",
+    r"\btime=": "--time",
+    r", or range\(n\) for the rows' order": "",
     r"which \w+ was fitted": "which the model was fitted",
 }
 
@@ -71,16 +81,16 @@ def show_schema(schema: object) -> None:
 def show_table(rows: Sequence[Sequence[str]], *, numbers_from: int | None = None) -> None:
     """Print aligned rows. The columns from `numbers_from` on are aligned to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = []
-        for position, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - _width(cell))
-            padded.append(cell + padding if numbers_from is None or position < numbers_from else padding + cell)
-        show(("  " + "  ".join(padded)).rstrip())
+    n_left = len(cells[0]) if numbers_from is None else numbers_from
+    for line in in_columns(cells, ("<" * n_left).ljust(len(cells[0]), ">")):
+        show(f"  {line}".rstrip())
 
 
-def _width(text: str) -> int:
-    return sum(
-        1 + (unicodedata.east_asian_width(letter) in "WF") - bool(unicodedata.combining(letter)) for letter in text
-    )
+def show_lines(text: str) -> None:
+    for line in text.split("\n"):
+        show(line)
+
+
+def show_json(result: Any) -> None:
+    """JSON has no NaN or infinity, so they become null."""
+    show_lines(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))

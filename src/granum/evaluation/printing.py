@@ -3,17 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from granum.runtime.text import in_columns
 from granum.table.schema import _printable
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     """`sides` has < or > for each column."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip()
-        for row in cells
-    ]
+    return in_columns([[_printable(cell) for cell in row] for row in rows], sides)
 
 
 def figure(value: float, like: float | None = None) -> str:

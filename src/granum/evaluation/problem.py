@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from granum.evaluation.outcomes import Answers, Classes, Outcome
-from granum.evaluation.reading import learner_in, outcome_of, takes_unlabelled
+from granum.evaluation.outcomes import Amounts, Answers, Classes, Outcome
+from granum.evaluation.reading import is_search, learner_in, outcome_of, takes_unlabelled
 from granum.evaluation.scores import Scores
 from granum.learners.base import Learner
 from granum.meta.members import _weight_keyword, needs_raw_table
@@ -20,6 +20,7 @@ from granum.runtime.errors import GranumError, GranumWarning, warn
 from granum.runtime.kernel import Array
 from granum.sampling.intervals import estimate
 from granum.sampling.keys import column_of
+from granum.sampling.strata import Wishes
 from granum.sampling.tables import count_rows, named_columns, select_columns, take_rows, without_columns
 from granum.sampling.tasks import name_of
 from granum.table.encoding import encode, learn_encoding
@@ -27,7 +28,7 @@ from granum.table.machine_columns import machine_columns
 from granum.table.matrix import as_one_array
 from granum.table.source import Source, open_table
 from granum.table.targets import check_weights
-from granum.table.values import Numbers
+from granum.table.values import Levels, Numbers
 
 Answering = Callable[[Array], Answers]  # a fitted model's answers for some rows
 
@@ -102,32 +103,55 @@ class Problem:
 
         return answer
 
-    def fit(self, rows: Array) -> Answering:
-        """A fresh copy of the estimator, which learns everything, even how to read the columns, from these rows."""
+    def for_splitting(self) -> Any:
+        """The target in a form that leaves no doubt of its task, which the estimator knows better than values show."""
+        outcome = self.outcome
+        if isinstance(outcome, Classes):
+            return Levels(outcome.codes, [f"class {code:09}" for code in range(len(outcome.labels))], declared=True)
+        if isinstance(outcome, Amounts):
+            return Numbers(np.where(outcome.labelled, np.unique(outcome.values, return_inverse=True)[1] + 0.5, np.nan))
+        return None if outcome.task == "clustering" else self.y
+
+    def resolved(self, wishes: Wishes) -> Wishes:
+        """With the values of the columns that they name, and for the rows that can be scored."""
+        given = {name: getattr(wishes, name) for name in ("groups", "time", "subclasses")}
+        keys: Any = {name: column_of(self.table, key, name) for name, key in given.items() if key is not None}
+        return replace(wishes, counted=self.scorable, **keys)
+
+    def fit(self, rows: Array, counts: Array | None = None) -> Answering:
+        """What a fresh copy of the estimator says, having learned from these rows, each `counts` times over."""
+        outcome = self.outcome
+        if (
+            isinstance(outcome, Classes)
+            and len(codes := outcome.codes[rows[self.scorable[rows]]])
+            and not np.ptp(codes)
+        ):
+            return _always(int(codes[0]), len(outcome.labels))
+        return self.answering(*self.fitted(rows, counts))
+
+    def fitted(self, rows: Array, counts: Array | None = None) -> tuple[Any, Callable[[Any], Any]]:
+        """The model, and what a table goes through before it. Even how to read the columns comes from these rows."""
         model, outcome = clone(self.estimator, safe=False), self.outcome
         is_ours = isinstance(learner_in(model), Learner)
         usable = True if takes_unlabelled(model) else outcome.labelled if is_ours else outcome.complete()
         if not (self.scorable & usable)[rows].any():
             raise GranumError(f"None of the {len(rows):,} training rows of a fold has a label. Use fewer folds.")
-        rows = rows[(self.counted & usable)[rows]]
-        if isinstance(outcome, Classes) and np.ptp(codes := outcome.codes[rows][outcome.labelled[rows]]) == 0:
-            return _always(int(codes[0]), len(outcome.labels))
+        kept = (self.counted & usable)[rows]
+        rows, counts = rows[kept], None if counts is None else counts[kept]
         if isinstance(model, Learner) and vars(model).get("task", "") is None:
             model.set_params(task=outcome.task)  # or each fold would guess by itself
-        as_given = is_ours and outcome.task in ("multilabel", "multitask")
-        X, y = take_rows(self.X, rows), take_rows(self.y, rows) if as_given else outcome.for_fitting(rows)
+        X = take_rows(self.X, rows)
         prepare = _preparation(model, X)
-        model.fit(prepare(X), y, **self._weighing(model, rows))
-        return self.answering(model, prepare)
-
-    def _weighing(self, model: Any, rows: Array) -> dict[str, Array]:
-        if self.weights is None:
-            return {}
-        is_search = type(model).__name__.endswith("SearchCV")
-        if (keyword := _weight_keyword(model.estimator if is_search else model)) is None:
-            warn(f"{type(learner_in(model)).__name__} takes no sample_weight, so only the scores are weighted.")
-            return {}
-        return {keyword: self.weights[rows]}
+        weights = None if self.weights is None else self.weights[rows]
+        if counts is not None and isinstance(model, Learner):  # repeated rows would hide an identifier or a text
+            weights = counts if weights is None else counts * weights
+        elif counts is not None:
+            rows, weights = np.repeat(rows, counts), None if weights is None else np.repeat(weights, counts)
+            X = take_rows(self.X, rows)
+        as_given = is_ours and outcome.task in ("multilabel", "multitask")
+        y = take_rows(self.y, rows) if as_given else outcome.for_fitting(rows)
+        model.fit(prepare(X), y, **_weighing(model, weights))
+        return model, prepare
 
     def values(self, rows: Array, answers: Answers) -> dict[str, float]:
         found = self.outcome.score(rows, answers, None if self.weights is None else self.weights[rows])
@@ -151,9 +175,9 @@ class Problem:
         return Scores(estimates, self.outcome.task, level, int(n_rows), int(n_unlabelled), notes=tuple(notes))
 
 
-def check_level(level: Any) -> None:
+def check_level(level: Any, name: str = "level") -> None:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise GranumError(f"level must be a share between 0 and 1, such as 0.95; got {level!r}.")
+        raise GranumError(f"{name} must be a share between 0 and 1, such as 0.95; got {level!r}.")
 
 
 def check_count(name: str, count: Any, least: int) -> None:
@@ -187,6 +211,15 @@ def _numbers(values: Any) -> Any:
         return np.where(values.missing(), np.nan, values.values)
     levels = values.as_levels()
     return levels.spread(np.array(levels.values, object), None)
+
+
+def _weighing(model: Any, weights: Array | None) -> dict[str, Array]:
+    if weights is None:
+        return {}
+    if (keyword := _weight_keyword(model.estimator if is_search(model) else model)) is None:
+        warn(f"{type(learner_in(model)).__name__} takes no sample_weight, so only the scores are weighted.")
+        return {}
+    return {keyword: weights}
 
 
 def _always(code: int, n_classes: int) -> Answering:

@@ -12,21 +12,23 @@ from granum.evaluation.several import Labels, Targets
 from granum.learners.base import Learner
 from granum.learners.unlabelled import blank_out, refuse_to_guess
 from granum.runtime.errors import GranumError
-from granum.sampling.tasks import infer_task, name_of
+from granum.sampling.tasks import name_of, task_of
 from granum.sampling.truth import open_truth
 from granum.table.label_sets import LabelSets
 from granum.table.source import Source
-from granum.table.targets import null_labels
-from granum.table.values import Values
 
 _KINDS = {"classifier": "classification", "regressor": "regression", "clusterer": "clustering"}
+
+
+def is_search(estimator: Any) -> bool:
+    return type(estimator).__name__.endswith("SearchCV")
 
 
 def learner_in(estimator: Any) -> Any:
     """The last step of a pipeline, or what a search is for."""
     if isinstance(estimator, Pipeline):
         return learner_in(estimator[-1])
-    return learner_in(estimator.estimator) if type(estimator).__name__.endswith("SearchCV") else estimator
+    return learner_in(estimator.estimator) if is_search(estimator) else estimator
 
 
 def marks_with_minus_one(estimator: Any) -> bool:
@@ -63,12 +65,12 @@ def outcome_of(estimator: Any, y: Any, n_rows: int, positive: Any, *, is_fitted:
         stated = getattr(learner, "tasks_" if is_fitted else "tasks", None)
         parts = []
         for j, name in enumerate(names):
-            own = _stated_task(stated, j, name) or task or _inferred_task(truth.column(j), name)
+            own = _stated_task(stated, j, name) or task or task_of(truth.column(j), name)
             parts.append(Amounts(truth.column(j)) if own == "regression" else Classes(truth.column(j)))
         return Targets(truth, parts)
     if task == "clustering":
         return Clusters(truth, n_rows)
-    if (task or ("classification" if known is not None else _inferred_task(truth, name_of(y)))) == "regression":
+    if (task or ("classification" if known is not None else task_of(truth, name_of(y)))) == "regression":
         if positive is not None:
             raise GranumError(f"positive={positive!r} names a class, but the model predicts a number.")
         return Amounts(truth)
@@ -85,8 +87,3 @@ def _stated_task(tasks: Any, position: int, name: str | None) -> str | None:
     if isinstance(tasks, dict):
         return tasks.get(name, tasks.get(position))
     return tasks[position] if isinstance(tasks, list | tuple) and position < len(tasks) else None
-
-
-def _inferred_task(values: Values, name: str | None) -> str:
-    labelled = ~null_labels(values)
-    return infer_task(values.take(labelled), name) if labelled.any() else "regression"

@@ -52,6 +52,13 @@ class Scores(Mapping[str, float]):
     def intervals(self) -> dict[str, tuple[float, float]]:
         return {name: (low, high) for name, (_, low, high) in self.estimates.items()}
 
+    def described(self, name: str) -> str:
+        """One score and its interval, as text."""
+        if name not in self.estimates:
+            return "-"
+        value, low, high = self.estimates[name]
+        return f"{figure(value)} ({figure(low, value)} to {figure(high, value)})"
+
     def to_dict(self) -> dict[str, Any]:
         """Everything, as dicts, lists, strings and numbers."""
         plain = {name: value for name, value in vars(self).items() if name != "estimates"}

@@ -6,6 +6,7 @@ from typing import Any
 from granum.table.schema import _printable
 
 BLUE, GREY, INK = "#4477aa", "#bbbbbb", "#222222"
+RED = "#cc6677"
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # so that $ in a name stays a dollar
 
 

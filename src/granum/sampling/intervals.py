@@ -31,6 +31,7 @@ class Measure:
     offset: float = 0.0
     scale: float = 1.0
     root: bool = False  # whether the size is the score's square
+    unseen: float = 0.0  # of a mean over classes: the share of them that these rows may have missed
 
     @property
     def value(self) -> float:
@@ -110,7 +111,8 @@ def _share_bounds(
         count = min(count, n_groups)
     hits, misses = np.array([share, 1 - share]) * count / widening
     low = special.betaincinv(hits, misses + 1, tail) if hits > 1e-9 else 0.0
-    return float(low), float(special.betaincinv(hits + 1, misses, 1 - tail) if misses > 1e-9 else 1.0)
+    high = special.betaincinv(hits + 1, misses, 1 - tail) if misses > 1e-9 else 1.0
+    return float(low * (1 - measure.unseen)), float(high)
 
 
 def _error_bounds(measure: Measure, variance: float, widening: float, tail: float) -> tuple[float, float]:

@@ -16,6 +16,11 @@ _LEAST_PROBABILITY = 1e-6  # a forest can give exactly 0, and one such row would
 _SURPRISE = 3.0  # the log loss of a row that was given one chance in twenty
 
 
+def is_loss(name: str) -> bool:
+    """Whether less is better."""
+    return name.endswith(("loss", "rmse", "mae"))
+
+
 def shares_of(weights: Array | None, n_rows: int) -> Array:
     return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
 
@@ -44,15 +49,18 @@ def mean_of_ratios(hits: Any, chances: Any, weights: Array | None) -> Measure:
     ratios = np.divide(hits.T @ shares, totals, out=np.zeros(len(totals)), where=is_used)
     influence = shares * (hits @ per_chance - chances @ (ratios * per_chance))
     steps = (chances.power(2).T @ shares**2 * per_chance)[is_used] / totals[is_used]
-    return Measure(float(ratios[is_used].mean()), influence, shares * (chances @ per_chance), "share", steps)
+    # Columns with no row may be ones that the model gets wrong, and for each with one row there may be another such.
+    n_unseen = np.count_nonzero((chances != 0).sum(axis=0) <= 1) if len(totals) > 1 else 0
+    size, unseen = float(ratios[is_used].mean()), float(n_unseen / (n_unseen + is_used.sum()))
+    return Measure(size, influence, shares * (chances @ per_chance), "share", steps, unseen=unseen)
 
 
 def indicators(codes: Array, n_classes: int) -> Any:
     return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (len(codes), n_classes))
 
 
-def balanced_accuracy(codes: Array, predicted: Array, weights: Array | None) -> Measure:
-    truth = indicators(codes, codes.max() + 1)
+def balanced_accuracy(codes: Array, predicted: Array, weights: Array | None, n_classes: int = 0) -> Measure:
+    truth = indicators(codes, max(codes.max() + 1, n_classes))
     return mean_of_ratios(sparse.csr_array(truth.multiply((codes == predicted)[:, None])), truth, weights)
 
 
@@ -89,12 +97,12 @@ def class_measures(
     codes: Array, predicted: Array, probabilities: Array | None, weights: Array | None, positive: int | None = None
 ) -> dict[str, Measure]:
     """With a `positive` class, its precision, recall, F1 and ROC AUC, as far as the rows define them."""
+    n_classes = max(codes.max() + 1, predicted.max() + 1, 0 if probabilities is None else probabilities.shape[1])
     measures = {
         "accuracy": share(codes == predicted, weights),
-        "balanced_accuracy": balanced_accuracy(codes, predicted, weights),
+        "balanced_accuracy": balanced_accuracy(codes, predicted, weights, n_classes),
     }
     if positive is None:
-        n_classes = max(codes.max(), predicted.max()) + 1
         measures["macro_f1"] = macro_f1(indicators(codes, n_classes), indicators(predicted, n_classes), weights)
     else:
         is_true, is_said = codes == positive, predicted == positive

@@ -11,6 +11,7 @@ from granum.table.columns import Column, NumberColumn
 from granum.table.names import _words
 from granum.table.roles import infer_column
 from granum.table.spelling import TRUTHS, read_numbers, spell
+from granum.table.targets import null_labels
 from granum.table.values import Levels, Numbers, Times, Values
 
 Task = Literal["classification", "regression"]
@@ -40,6 +41,12 @@ def infer_task(labels: Values, name: str | None) -> Task:
     if numbers.dtype.kind == "f" and not (numbers == np.rint(numbers)).all():
         return "regression"
     return "classification" if _are_codes(*np.unique(numbers, return_counts=True), _words(name or "")) else "regression"
+
+
+def task_of(labels: Values, name: str | None) -> Task:
+    """The same for a target that may have blanks."""
+    labelled = ~null_labels(labels)
+    return infer_task(labels.take(labelled), name) if labelled.any() else "regression"
 
 
 def amounts_as_numbers(labels: Values) -> Values:

@@ -10,7 +10,8 @@ from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.table.label_sets import LabelSets, cells_of_lists, from_indicators, from_lists
 from granum.table.source import Source, open_table
-from granum.table.targets import null_labels, open_target
+from granum.table.target_table import open_targets
+from granum.table.targets import null_labels
 from granum.table.values import Levels, Numbers, Times, Values
 
 Truth = Values | LabelSets | Source
@@ -24,12 +25,12 @@ def open_truth(y: Any, *, indicators: bool = True) -> Truth:
         y = only
     if (cells := cells_of_lists(y)) is not None and not (isinstance(y, list | tuple) and _are_rows(cells)):
         return from_lists(cells)
-    is_table = isinstance(y, Mapping | Source) or hasattr(y, "columns") or getattr(y, "ndim", 1) == 2
-    if not (is_table or cells is not None):
-        return open_target(y)
-    source = y if isinstance(y, Source) else open_table(y)
-    if not source.n_columns:
-        raise GranumError("y has no columns.")
+    if sparse.issparse(y):
+        source = open_table(y)
+    else:
+        table = open_targets(y)
+        names = None if table.form.names == tuple(range(len(table.columns))) else tuple(map(str, table.form.names))
+        source = Source(table.n_rows, len(table.columns), names, table.columns.__getitem__)
     if source.n_columns == 1:
         return source.column(0)
     sets = from_indicators(source) if indicators else None
