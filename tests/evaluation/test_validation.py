@@ -95,7 +95,9 @@ def test_only_an_estimator_that_can_use_unlabelled_rows_gets_them(fits, monkeypa
     assert [len(rows) for rows, _, _ in fits] == [50] * 3 + [125] * 3
 
 
-@pytest.mark.parametrize("estimator", [gr.NaiveBayes(), DecisionTreeClassifier(random_state=0)], ids=["ours", "foreign"])
+@pytest.mark.parametrize(
+    "estimator", [gr.NaiveBayes(), DecisionTreeClassifier(random_state=0)], ids=["ours", "foreign"]
+)
 def test_a_class_that_a_fold_lacks_is_a_mistake_and_no_crash(estimator):
     assert 0.85 < gr.cross_validate(estimator, X, ["lonely", *NAMES[1:]], 3)["accuracy"] < 1
     assert gr.cross_validate(estimator, X, ["lonely"] + ["rest"] * 149, 3)["balanced_accuracy"] <= 0.5
@@ -246,3 +248,27 @@ def test_machine_labels_are_neither_features_nor_truth(fits):
 def test_mistakes_are_named(call, cause):
     with pytest.raises(gr.GranumError, match=cause):
         call()
+
+
+def test_our_estimators_of_several_targets():
+    table = pl.DataFrame({"x": X[:, 2], "big": LABELS[:, 2], "wide": LABELS[:, 3], "width": X[:, 3]})
+    model = gr.MultiTarget(gr.NaiveBayes())
+    assert "wide: accuracy" in gr.cross_validate(model, table, ["big", "wide"], 2)
+    model.fit(table.select("x"), table.select("big", "wide"))
+    each = model.score_each(table, table.select("big", "wide"))
+    assert gr.evaluate(model, table, ["wide", "big"])["big: accuracy"] == pytest.approx(each["big"])
+    assert gr.evaluate(model.fit(table.select("x"), table["big"]), table, "big")["accuracy"] == pytest.approx(
+        each["big"]
+    )
+
+
+def test_a_model_from_fit_is_scored_as_it_reads_its_target():
+    tags = [";".join(name for name, has in zip("ab", row[2:], strict=True) if has) or None for row in LABELS]
+    table = pl.DataFrame({"x": X[:, 2], "tags": tags, "a": LABELS[:, 2], "b": LABELS[:, 3]})
+    options = {"learner": gr.NaiveBayes(), "blank": "no-label"}
+    by_text = gr.evaluate(gr.fit(table.select("x", "tags"), "tags", **options), table)
+    assert (by_text.task, by_text.n_rows) == ("multilabel", 150)
+    assert by_text == pytest.approx(dict(gr.evaluate(gr.fit(table.drop("tags"), ["a", "b"], **options), table)))
+    flagged = {"x": X[:, 2], "flag": ["!" if code == 0 else None for code in CODES]}
+    scores = gr.evaluate(gr.fit(flagged, "flag", **options), flagged)
+    assert (scores.n_rows, scores.notes) == (150, ("The positive class is '!'.",))

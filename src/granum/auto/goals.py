@@ -13,7 +13,7 @@ from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.sampling.tasks import amounts_as_numbers, infer_task, target_called
 from granum.table import targets
-from granum.table.label_sets import LabelSets, as_indicator, cells_of_lists, from_indicators, from_lists
+from granum.table.label_sets import LabelSets, as_indicator, cells_of_lists, from_delimited, from_indicators, from_lists
 from granum.table.spelling import spell
 from granum.table.target_table import TargetForm, open_targets
 from granum.table.values import Levels, Numbers, Values
@@ -84,11 +84,7 @@ def open_goals(y: Any, name: str | None, task: Task | None, blank: Blank | None)
                 f"{target_called(name)} holds labels with {delimiter.strip()!r} between them, and {n_blank:,} blanks. "
                 + _ASK_ABOUT_BLANKS.format("no-label", "that no label applies")
             )
-        sets = [
-            [part for part in map(str.strip, cell.split(delimiter.strip())) if part] for cell in spell(column.values)
-        ]
-        distinct = from_lists([*(each or None for each in sets), None])
-        return _of_sets(distinct.take(column.codes), one_column, delimiter, blank or "unlabelled")
+        return _of_sets(from_delimited(column, delimiter), one_column, delimiter, blank or "unlabelled")
     if task is not None:
         raise GranumError(f"task={task!r} needs several targets, but {target_called(name).lower()} is one column.")
     return Form(one_column), [column], False

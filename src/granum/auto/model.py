@@ -15,7 +15,7 @@ from granum import __version__
 from granum.auto.candidates import chosen_family, suited_families
 from granum.auto.decisions import Wish, read_wish
 from granum.auto.fitting import run_searches, shared_folds
-from granum.auto.goals import Blank, Form, Goal, Goals, Task, encode_goals, open_goals
+from granum.auto.goals import BLANK_CLASS, Blank, Form, Goal, Goals, Task, encode_goals, open_goals
 from granum.auto.head import AMOUNT_METRICS, CLASS_METRICS, Head, conclude, entries
 from granum.auto.leaderboard import Leaderboard
 from granum.auto.plan import make_plan
@@ -23,6 +23,7 @@ from granum.auto.scoring import overall_scores
 from granum.auto.search import Search
 from granum.auto.target import Target
 from granum.evaluation.problem import check_level
+from granum.evaluation.reading import Conventions
 from granum.evaluation.scores import Scores
 from granum.learners.base import Classifier, Regressor, Supervised, check_length
 from granum.learners.parameters import Instance, OneOf, Real, Rule
@@ -256,6 +257,15 @@ class AutoModel(Supervised):
 
     def _known_task(self) -> Task | None:
         return vars(self).get("task_", self.task)
+
+    def _conventions(self) -> Conventions:
+        blank = BLANK_CLASS if self.blank in ("no-label", "class") else None
+        if not self.__sklearn_is_fitted__():
+            return Conventions(self.task, blank_class=blank, positive=self.positive)
+        head, positive = self.heads_[0], None
+        if self.task_ == "classification" and head.decision.positive is not None:
+            positive = self.classes_.tolist()[head.decision.positive]
+        return Conventions(self.task_, self.form_.delimiter, blank, positive)
 
     @property
     def classes_(self) -> Array:

@@ -23,6 +23,8 @@ from granum.table.values import Values
 Answers = tuple[Any, ...]
 NO_CLASS = -1
 
+_FEW_ROWS = 5
+
 
 class Scored(NamedTuple):
     measure: Measure
@@ -155,7 +157,7 @@ class Classes(Outcome):
 
     def ask(self, model: Any, X: Any) -> Answers:
         X = model._encode(X) if isinstance(model, Classifier) else X  # once, with one warning
-        if not hasattr(model, "classes_"):
+        if isinstance(getattr(model, "classes_", {}), dict):  # it has none, or some for each target
             return super().ask(model, X)
         classes = np.asarray(model.classes_)
         columns = classes.astype(np.intp) if self.as_codes else self._places(classes.tolist())
@@ -193,6 +195,8 @@ class Classes(Outcome):
         if len(strange := self.codes[self.codes >= len(self.known)]):
             names = listing(spell([self.labels[code] for code in np.unique(strange)[:11]]))
             notes.append(f"{len(strange):,} rows have a class that the model has never seen: {names}.")
+        if n_rare := np.count_nonzero(np.bincount(self.codes[self.labelled], minlength=len(self.labels)) < _FEW_ROWS):
+            notes.append(f"Classes with under {_FEW_ROWS} rows, too few to score: {n_rare:,} of {len(self.labels):,}.")
         return notes
 
 

@@ -14,6 +14,7 @@ from sklearn.utils import get_tags
 from granum.evaluation.outcomes import Amounts, Answers, Classes, Outcome
 from granum.evaluation.reading import is_search, learner_in, outcome_of, takes_unlabelled
 from granum.evaluation.scores import Scores
+from granum.evaluation.several import Targets
 from granum.learners.base import Learner
 from granum.meta.members import _weight_keyword, needs_raw_table
 from granum.runtime.errors import GranumError, GranumWarning, warn
@@ -53,7 +54,7 @@ class Problem:
         if not n_rows:
             raise GranumError("X has no rows.")
         names = (source and source.names) or ()
-        if y is None and getattr(estimator, "target_", None) in names:
+        if y is None and names and getattr(estimator, "target_", None):
             y = estimator.target_
         if hidden := named_columns(table, y) or []:
             y = select_columns(table, hidden)
@@ -140,6 +141,8 @@ class Problem:
         rows, counts = rows[kept], None if counts is None else counts[kept]
         if isinstance(model, Learner) and vars(model).get("task", "") is None:
             model.set_params(task=outcome.task)  # or each fold would guess by itself
+        if isinstance(outcome, Targets) and vars(model).get("tasks", "") is None:
+            model.set_params(tasks={j: part.task for j, part in enumerate(outcome.parts)})
         X = take_rows(self.X, rows)
         prepare = _preparation(model, X)
         weights = None if self.weights is None else self.weights[rows]

@@ -11,7 +11,6 @@ from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.sampling.intervals import Measure
 from granum.sampling.scores import label_measures
-from granum.sampling.truth import has_label
 from granum.table.encoding import listing
 from granum.table.label_sets import LabelSets, cells_of_lists, from_indicators, from_lists
 from granum.table.schema import position_name
@@ -23,10 +22,12 @@ class Labels(Outcome):
 
     task = "multilabel"
 
-    def __init__(self, truth: LabelSets) -> None:
-        self.truth, self.labelled = truth, truth.labelled
+    def __init__(self, truth: LabelSets, delimiter: str | None = None) -> None:
+        self.truth, self.labelled, self.delimiter = truth, truth.labelled, delimiter
 
     def read(self, predicted: Any) -> Answers:
+        if self.delimiter is not None:
+            predicted = [text.split(self.delimiter) for text in predicted]
         is_listed = isinstance(predicted, list | tuple) and self.truth.form == "lists"
         cells = predicted if is_listed else cells_of_lists(predicted)
         if cells is None and getattr(predicted, "ndim", 2) == 1:
@@ -75,7 +76,8 @@ class Targets(Outcome):
 
     def __init__(self, truth: Source, parts: Sequence[Amounts | Classes]) -> None:
         self.names = truth.names or tuple(map(position_name, range(truth.n_columns)))
-        self.parts, self.is_named, self.labelled = parts, truth.names is not None, has_label(truth)
+        self.parts, self.is_named = parts, truth.names is not None
+        self.labelled = np.logical_or.reduce([part.labelled for part in parts])
 
     def read(self, predicted: Any) -> Answers:
         if getattr(predicted, "ndim", 2) == 1:

@@ -29,6 +29,10 @@ class LabelSets:
     def take(self, rows: Array) -> Self:
         return replace(self, members=self.members[rows], unknown=self.unknown[rows], labelled=self.labelled[rows])
 
+    def without_blanks(self) -> Self:
+        """Where a blank means that no label applies."""
+        return replace(self, unknown=sparse.csr_array(self.members.shape), labelled=np.ones_like(self.labelled))
+
     def under(self, names: Sequence[str]) -> Self:
         """With a column for each of `names`, which include its own."""
         places = {name: place for place, name in enumerate(names)}
@@ -69,6 +73,12 @@ def from_lists(cells: Sequence[Any]) -> LabelSets:
     members = members[:, np.flatnonzero(names != "")].sign()
     names_in_use = tuple(filter(None, names.tolist()))
     return LabelSets(names_in_use, members, sparse.csr_array(members.shape), labelled, "lists")
+
+
+def from_delimited(column: Levels, delimiter: str) -> LabelSets:
+    """From text such as "red; blue". A cell without a label is blank."""
+    sets = [[part for part in map(str.strip, cell.split(delimiter.strip())) if part] for cell in spell(column.values)]
+    return from_lists([*(each or None for each in sets), None]).take(column.codes)
 
 
 def from_indicators(y: Any) -> LabelSets | None:
