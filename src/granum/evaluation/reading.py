@@ -10,7 +10,6 @@ from sklearn.utils import get_tags
 from granum.evaluation.clusters import Clusters
 from granum.evaluation.outcomes import Amounts, Classes, Outcome
 from granum.evaluation.several import Labels, Targets
-from granum.learners.base import Learner
 from granum.learners.several_targets import SeveralTargets
 from granum.learners.unlabelled import blank_out, refuse_to_guess
 from granum.runtime.errors import GranumError
