@@ -72,7 +72,7 @@ def split(
     assert cells is not None
     targets = list(dict.fromkeys(column_named(name, table.columns, "--target") for name in target or ()))
     given = (("--group", group), ("--time", time), ("--subclass", subclass))
-    keys = [None if name is None else column_named(name, table.columns, option) for option, name in given]
+    keys: Any = [None if name is None else column_named(name, table.columns, option) for option, name in given]
     size = int(test_size) if test_size >= 1 and test_size.is_integer() else test_size
     sides = dict(zip(outputs, split_rows(table, targets or None, size, Wishes(by, *keys), seed), strict=True))
     # Neither file takes its place until both are written, so that old and new halves are never mixed.

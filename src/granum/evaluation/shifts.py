@@ -200,7 +200,7 @@ def _by_range(old: ColumnSummary, new: ColumnSummary, spell: Callable[[float], s
     for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(old.ranges)], strict=True):
         if len(used := np.flatnonzero(shares[:, start:stop].any(axis=0))):
             name = _range_name(old.edges, start + int(used[0]), start + int(used[-1]) + 1, spell)
-            bars.append((name.removeprefix("of "), *shares[:, start:stop].sum(axis=1).tolist()))
+            bars.append((name.removeprefix("of "), shares[0, start:stop].sum(), shares[1, start:stop].sum()))
     return bars
 
 
