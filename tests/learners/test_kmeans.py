@@ -1,6 +1,7 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -203,3 +204,18 @@ def test_clusters_are_described_in_the_tables_own_columns():
     assert described["plan"].to_list() == ["pro (100%)", "basic (75%)"]
     assert described["joined"].to_list() == [dt.datetime(2024, 6, 11), dt.datetime(2020, 1, 1)]
     assert [words.split(", ")[0] for words in described["note"]] == ["great", "late"]
+
+
+def test_an_unrelated_date_does_not_hide_the_groups():
+    random = np.random.default_rng(0)
+    groups, seconds = random.integers(0, 2, 300), random.integers(0, 10**8, 300)
+    table = {"size": 8 * groups + random.normal(size=300), "joined": seconds.astype("M8[s]"), "none": [np.nan] * 300}
+    model = gr.KMeans(2, n_init=5).fit(table)
+    assert adjusted_rand_score(groups, model.labels_) == 1
+    assert gr.KMeans(1).fit(table).inertia_ == pytest.approx(2 * 300)
+    assert model.describe()["none"].to_list() == [None, None]
+
+
+def test_a_dataframe_of_first_centres_is_matched_by_name():
+    table = pd.DataFrame({"a": [0.0, 1, 10, 11], "b": [10.0, 11, 0, 1]})
+    assert gr.KMeans(2, init=table.loc[[0, 2], ["b", "a"]]).fit(table).labels_.tolist() == [0, 0, 1, 1]

@@ -156,6 +156,19 @@ def test_single_precision_points_far_out(solver):
     np.testing.assert_allclose(model.components_, [[0.5**0.5, -(0.5**0.5)]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("solver", ["gram", "randomized"])
+@pytest.mark.parametrize(("shape", "count"), [((40, 200), 5), ((40, 200), None), ((200, 30), 5)])
+@pytest.mark.parametrize(("dtype", "scales"), [(np.float64, [1e10, 1e5]), (np.float32, [1e7, 1e4])])
+def test_columns_of_a_far_larger_scale_do_not_drown_the_lesser_components(solver, shape, count, dtype, scales):
+    X = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    X[:, :2] *= scales
+    model = gr.PCA(count, svd_solver=solver).fit(X)
+    _, singular, axes = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), full_matrices=False)
+    np.testing.assert_allclose(model.singular_values_[:39], singular[: count or 39], rtol=1e-5)
+    np.testing.assert_allclose(np.abs(model.components_[:5] @ axes[:5].T), np.eye(5), atol=1e-3)
+    np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(model.n_components_), atol=1e-9)
+
+
 def test_small_components_keep_their_digits_beside_a_timestamp():
     X = correlated(300, 5) * (1e8, 1, 1, 1, 1) + (1.7e9, 0, 0, 0, 0)
     expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
@@ -266,3 +279,16 @@ def test_levels_of_equal_frequency_do_not_keep_a_fit_with_gaps_from_ending():
 def test_running_out_of_steps_is_said():
     with pytest.warns(gr.GranumWarning, match="max_iter=2"):
         assert gr.PCA(2, max_iter=2).fit(GAPPY).n_iter_ == 2
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "full"])
+def test_a_date_has_the_variance_of_one_number(solver):
+    random = np.random.default_rng(0)
+    table = {"size": random.normal(size=100), "joined": random.integers(0, 10**8, 100).astype("M8[s]")}
+    assert gr.PCA(svd_solver=solver).fit(table).transform(table).var(axis=0).sum() == pytest.approx(2)
+
+
+def test_variances_near_the_largest_float_are_saved(tmp_path):
+    model = gr.PCA(1).fit([[1e151], [-1e151]])
+    gr.save(model, tmp_path / "pca.granum")
+    assert gr.load(tmp_path / "pca.granum").explained_variance_ == pytest.approx(2e302)

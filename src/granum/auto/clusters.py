@@ -71,7 +71,7 @@ class _Judge:
 
     def __init__(self, sample: EncodedTable) -> None:
         self._rows = sample.take(slice(_SILHOUETTE_ROWS))
-        matrix = sample.matrix(standardize=True)[1].take(slice(_SILHOUETTE_ROWS))
+        matrix = sample.matrix(standardize=True, by_column=True)[1].take(slice(_SILHOUETTE_ROWS))
         self._distances = pairwise_distances(as_one_array(matrix).astype(np.float64))
         self.n_distinct = int(np.count_nonzero(~np.tril(self._distances < 1e-5, -1).any(axis=1)))
 

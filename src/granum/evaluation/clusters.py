@@ -63,5 +63,6 @@ def _as_seen_by(model: Any, X: Any) -> Any:
     if isinstance(model, Pipeline):
         return _as_seen_by(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
     table = encode(X, model.schema_, quiet=True) if isinstance(model, Learner) else learn_encoding(X)
-    matrix = as_one_array(table.matrix(standardize=getattr(model, "standardize", "auto"))[1]).astype(np.float64)
+    blocks = table.matrix(standardize=getattr(model, "standardize", "auto"), by_column=True)[1]
+    matrix = as_one_array(blocks).astype(np.float64)
     return matrix - matrix[0] if isinstance(matrix, np.ndarray) else matrix  # distances lose no digits to a shift

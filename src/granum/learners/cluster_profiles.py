@@ -50,7 +50,7 @@ def _without_fills(view: MatrixView, centres: Array) -> Array:
 def _typical(column: Column, values: Array, names: Array, sizes: Array) -> Any:
     """`values` and `names` are those of the column's own part of the matrix."""
     if isinstance(column, NumberColumn):
-        return values[:, 0] + column.offset
+        return values[:, 0] + (np.nan if column.is_empty else column.offset)
     if isinstance(column, DateColumn):
         return _moments(values[:, column.parts.index("elapsed")], column.zone)
     if isinstance(column, TextColumn):

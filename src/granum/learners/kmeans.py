@@ -12,7 +12,7 @@ from granum.engines.kmeans.sums import squared_error
 from granum.engines.tiles.rows import as_rows
 from granum.learners.base import Clusterer, Transformer
 from granum.learners.cluster_profiles import describe_centres
-from granum.learners.parameters import Instance, Integer, OneOf, Real, Rule
+from granum.learners.parameters import Integer, OneOf, Real, Rule
 from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     import polars as pl
 
 _BETTER = 1 - 1e-12  # a later start must beat the best by more than rounding, or it could only renumber the clusters
+
+
+class _ArrayLike(Rule):
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, list | tuple) or hasattr(value, "__array__")
+
+    def __str__(self) -> str:
+        return "an array of centres"
 
 
 class KMeans(Clusterer, Transformer):
@@ -88,7 +96,7 @@ class KMeans(Clusterer, Transformer):
 
     _rules: ClassVar[dict[str, Rule]] = {
         "n_clusters": Integer(1, 2**31 - 1),
-        "init": OneOf("k-means++", "random") | Instance((np.ndarray, list, tuple), "an array of centres"),
+        "init": OneOf("k-means++", "random") | _ArrayLike(),
         "n_init": Integer(1) | OneOf("auto"),
         "max_iter": Integer(1),
         "tol": Real(minimum=0),
@@ -130,7 +138,7 @@ class KMeans(Clusterer, Transformer):
         n_clusters = int(self.n_clusters)
         if n_clusters > table.n_rows:
             raise GranumError(f"n_clusters={n_clusters} is more than the rows (n_samples={table.n_rows}). Lower it.")
-        self._view, matrix = table.matrix(weights, standardize=self.standardize)
+        self._view, matrix = table.matrix(weights, standardize=self.standardize, by_column=True)
         points = Points(as_rows(matrix), weights)
         self.algorithm_ = choose_algorithm(points, n_clusters, self.algorithm)
         best = self._best_start(points, n_clusters)
@@ -161,14 +169,17 @@ class KMeans(Clusterer, Transformer):
 
     def _given_centres(self, points: Points, n_clusters: int) -> Array:
         shape = (n_clusters, self._view.n_dense + self._view.n_sparse)
+        names, labels = self._view.names(self.schema_), list(map(str, getattr(self.init, "columns", ())))
         try:
             centres = np.array(self.init, np.float64, order="C")
+            if sorted(labels) == sorted(names):
+                centres = centres.take([labels.index(name) for name in names], axis=1)
         except (TypeError, ValueError):
             centres = np.array(np.nan)
         if centres.shape != shape or not np.isfinite(centres).all():
             found = f"shape {centres.shape}" if centres.ndim and centres.shape != shape else "other values"
-            names = ", ".join(self._view.names(self.schema_)[:10]) + ", ..." * (shape[1] > 10)
-            raise GranumError(f"init must be finite numbers of shape {shape}, with the columns {names}; got {found}.")
+            listed = ", ".join(names[:10]) + ", ..." * (shape[1] > 10)
+            raise GranumError(f"init must be finite numbers of shape {shape}, with the columns {listed}; got {found}.")
         centres = self._view.points_from_user_units(centres)
         centres[:, : len(points.anchor)] -= points.anchor
         return centres

@@ -144,7 +144,7 @@ class SelfOrganizingMap(Transformer):
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
         if self.learning_rate == "mean" and self.algorithm != "competitive":
             raise GranumError(f"learning_rate='mean' needs algorithm='competitive'; got {self.algorithm!r}.")
-        self._view, matrix = table.matrix(weights, standardize=self.standardize)
+        self._view, matrix = table.matrix(weights, standardize=self.standardize, by_column=True)
         self._lattice = Lattice(int(self.shape[0]), int(self.shape[1]), self.topology == "hexagonal")
         points, seed = _points(matrix, weights), root_seed(self.random_state)
         units = self._first_units(points, weights, generator(seed, _START))

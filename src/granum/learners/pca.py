@@ -20,7 +20,7 @@ from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState, root_seed
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles
-from granum.table.matrix import MatrixView, plan_matrix
+from granum.table.matrix import MatrixView, part_scales, plan_matrix
 from granum.table.scaling import all_finite, summarize
 from granum.table.targets import check_weights
 
@@ -175,12 +175,12 @@ class PCA(Transformer):
         max_iter, seed = int(self.max_iter or 10_000), root_seed(self.random_state)
         return Settings(count, share, self.tol and float(self.tol), max_iter, int(self.n_oversamples), power, seed)
 
-    def _n_scaled(self) -> int:
+    def _wanted_spreads(self) -> Array:
         scaled = not self.schema_.all_numbers if self.standardize == "auto" else self.standardize
-        return len(self._view.anchor) if scaled else 0
+        return part_scales(self.schema_) if scaled else np.empty(0)
 
     def _decompose(self, moments: Moments, matrix: Blocks, single: bool, settings: Settings) -> None:
-        self._components = from_moments(moments, matrix.widths[0], self._n_scaled(), single, settings)
+        self._components = from_moments(moments, matrix.widths[0], self._wanted_spreads(), single, settings)
         self._moments, self.n_samples_, self.svd_solver_ = moments, moments.n_rows, "covariance_eigh"
 
     def _fit_by_rows(self, table: EncodedTable, matrix: Blocks, weights: Array | None, settings: Settings) -> None:
@@ -193,7 +193,7 @@ class PCA(Transformer):
                 )
             self.svd_solver_ = "gs_pca"
         mean = np.concatenate([mean, sparse_mean(matrix, weights)])
-        scaling = Scaling(anchor, mean, unit_factors(spread, self._n_scaled()))
+        scaling = Scaling(anchor, mean, unit_factors(spread, self._wanted_spreads()))
         self._components, spectrum = from_rows(matrix, scaling, spread, weights, self.svd_solver_, settings)
         self.n_iter_ = spectrum.n_iter
         if not spectrum.converged:
@@ -258,7 +258,7 @@ class PCA(Transformer):
             raise GranumError("X holds numbers so large that their scores overflow. Cap them, or make them missing.")
         if self.whiten:
             deviations = np.sqrt(self.explained_variance_)
-            scores *= unit_factors(deviations, len(deviations)).astype(scores.dtype)
+            scores *= unit_factors(deviations, np.ones(len(deviations))).astype(scores.dtype)
         return scores
 
     def inverse_transform(self, X: Any) -> Array:

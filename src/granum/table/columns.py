@@ -49,6 +49,11 @@ class Column:
     def detail(self) -> str:
         return self.note
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it had only gaps, which are held as numbers."""
+        return self.role == "number" and self.note == "always missing"
+
     def check(self) -> None:
         if not (_are(str, (self.name, self.note)) and self._is_consistent()):
             raise GranumError(f"The record of column {self.name!r} is inconsistent.")

@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from granum.engines.blocks import Blocks
 from granum.runtime.kernel import Array
-from granum.table.matrix import MatrixView, plan_matrix
+from granum.table.matrix import MatrixView, part_scales, plan_matrix
 from granum.table.schema import Schema
 
 Derived = TypeVar("Derived")
@@ -61,14 +61,22 @@ class EncodedTable:
         return made[0]
 
     def matrix(
-        self, weights: Array | None = None, *, standardize: bool | str = False, dtype: type | None = None
+        self,
+        weights: Array | None = None,
+        *,
+        standardize: bool | str = False,
+        dtype: type | None = None,
+        by_column: bool = False,
     ) -> tuple[MatrixView, Blocks]:
         """These rows as finite numbers with no codes, and the record that does the same for new rows.
 
-        `standardize="auto"` is on if any column is not a number.
+        `standardize="auto"` is on if any column is not a number. With `by_column`, a date weighs as one number: without
+        a target to say otherwise, its many parts would outweigh the other columns.
         """
         scaled = not self.schema.all_numbers if standardize == "auto" else bool(standardize)
         view = plan_matrix(self.blocks, self.schema, weights, scaled)
+        if by_column and view.standardized:
+            view = replace(view, spread=view.spread / part_scales(self.schema))
         has_gaps = len(view.gap_features) or np.isnan(self.blocks.numbers[:1]).any()  # an empty column has no indicator
         return view, view.build(self.blocks, self.schema, known_finite=not has_gaps, dtype=dtype)
 

@@ -30,7 +30,7 @@ class MatrixView:
     standardized: bool
     anchor: Array  # (numbers,) a training value, taken off first so that a large shift costs no digits
     mean: Array  # (numbers,) less the anchor
-    spread: Array  # (numbers,) standard deviation; 0 for a constant
+    spread: Array  # (numbers,) what standardising divides by; 0 for a constant
     gap_features: Array  # the numbers that have an indicator
     slots: Array  # for each category in turn, the indicator of GAP and then of each level; -1 for none
     n_levels: Array  # (categories,)
@@ -168,6 +168,12 @@ def plan_matrix(blocks: Blocks, schema: Schema, weights: Array | None, standardi
         np.array(owners, np.int64),
         blocks.widths[2],
     )
+
+
+def part_scales(schema: Schema) -> Array:
+    """The standard deviation for each number that gives each column a variance of 1, which a date's parts share."""
+    columns = schema.feature_columns[: schema.widths[0]]
+    return 1 / np.sqrt(np.bincount(columns)[columns])
 
 
 def _indicators(totals: Array) -> Array:

@@ -25,9 +25,9 @@ def widen(schema: Schema, source: Source, owner: str, max_words: int) -> Schema:
     def widened(j: int, column: Column) -> Column:
         if isinstance(column, IgnoredColumn):
             return replace(column, note=BY_REQUEST)  # the user was told with the first batch
-        if not (_is_empty(column) or isinstance(column, TextColumn) or _has_codes(column)):
+        if not (column.is_empty or isinstance(column, TextColumn) or _has_codes(column)):
             return _unite(column, column)
-        values, role = source.column(j if places is None else places[j]), None if _is_empty(column) else column.role
+        values, role = source.column(j if places is None else places[j]), None if column.is_empty else column.role
         return _unite(column, infer_column(column.name, values, role, schema.named, None, max_words)[0])
 
     records = tuple(widened(j, column) for j, column in enumerate(schema.records))
@@ -47,17 +47,13 @@ def unite(first: Schema, second: Schema) -> Schema:
     return first if records == first.columns else replace(first, records=records)
 
 
-def _is_empty(column: Column) -> bool:
-    return isinstance(column, NumberColumn) and column.note == "always missing"
-
-
 def _has_codes(column: Column) -> bool:
     return isinstance(column, CategoryColumn) and not column.ordered
 
 
 def _unite(first: Column, second: Column) -> Column:
-    if _is_empty(first) or _is_empty(second):
-        return second if _is_empty(first) else first
+    if first.is_empty or second.is_empty:
+        return second if first.is_empty else first
     match first, second:
         case (NumberColumn(), NumberColumn()) | (IgnoredColumn(), IgnoredColumn()):
             return first

@@ -124,6 +124,23 @@ class Centred:
         return products
 
 
+class Deflated:
+    """What orthonormal `axes` leave of the rows. It multiplies as `Centred` does."""
+
+    def __init__(self, rows: Centred, axes: Array) -> None:
+        self._rows, self._axes = rows, axes
+        self.shape, self.dense, self.sparse = rows.shape, rows.dense, rows.sparse
+
+    def _outside(self, columns: Array) -> Array:
+        return columns - product(self._axes.T, product(self._axes, columns))
+
+    def times(self, columns: Array) -> Array:
+        return self._rows.times(self._outside(columns))
+
+    def transposed_times(self, rows: Array) -> Array:
+        return self._outside(self._rows.transposed_times(rows))
+
+
 def product(left: Array, right: Array) -> Array:
     """`left @ right` in the dtype of `left`, on all threads, as float64."""
     (n_rows, depth), right = left.shape, right.astype(left.dtype, copy=False)

@@ -1,6 +1,6 @@
 """The solvers, and the choice between them. Call them within `serial_blas`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from granum.engines.blocks import Blocks
 from granum.engines.moments.scatter import Moments
 from granum.engines.pca import eigen, nipals
-from granum.engines.pca.centred import Centred, Scaling, product
+from granum.engines.pca.centred import Centred, Deflated, Scaling, product
 from granum.engines.pca.model import Components, is_single
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
@@ -19,6 +19,7 @@ _SMALL_SIDE = 500  # a matrix of products up to this size costs next to nothing 
 _SIGN_TIE = 1 - 1e-6  # loadings this close in size are equal, and the first of them sets the sign
 _SCANT = 0.02  # a row's evidence for a component, above which NIPALS's formula always stands
 _SAFE_FLOAT32 = (1e-12, 1e12)  # the spreads whose squares float32 can add up
+_CLEAR, _CLEAR_IN_FLOAT32 = 1e-7, 1e-4  # the share of the first variance above which its rounding hides no other
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,18 @@ def choose_solver(matrix: Blocks, settings: Settings) -> str:
     return "covariance_eigh" if matrix.n_features <= max(matrix.n_rows, 64) else "gram"
 
 
-def unit_factors(spreads: Array, n_scaled: int) -> Array:
-    """What standardises the first `n_scaled` columns, and leaves the others. A constant gets 0."""
+def unit_factors(spreads: Array, wanted: Array) -> Array:
+    """What gives the first columns the `wanted` spreads, and leaves the others. A constant gets 0."""
     factors = np.ones(len(spreads))
-    factors[:n_scaled] = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)[:n_scaled]
+    first = spreads[: len(wanted)]
+    factors[: len(wanted)] = np.divide(wanted, first, out=np.zeros(len(wanted)), where=first > 0)
     return factors
 
 
-def from_moments(moments: Moments, n_dense: int, n_scaled: int, single: bool, settings: Settings) -> Components:
+def from_moments(moments: Moments, n_dense: int, spreads: Array, single: bool, settings: Settings) -> Components:
     scatter, squares = moments.scatter, np.maximum(moments.scatter.diagonal(), 0)
-    factors = unit_factors(np.sqrt(squares / moments.weight), n_scaled)
-    if n_scaled:
+    factors = unit_factors(np.sqrt(squares / moments.weight), spreads)
+    if len(spreads):
         scatter, squares = scatter * factors * factors[:, None], squares * factors**2
     values, vectors = _leading(scatter, single, settings)
     scaling = Scaling(moments.anchor[:n_dense], moments.mean, factors[:n_dense])
@@ -99,7 +101,13 @@ def from_rows(
         _, singular, axes = np.linalg.svd(rows.dense, full_matrices=False)
         spectrum = _without_noise(Spectrum(axes, singular**2, singular**2), squares * 1e-10, False)
     else:
-        spectrum = _by_gram(rows, narrow, settings) if solver == "gram" else _randomized(rows, total, narrow, settings)
+        spectrum = _by_products(rows, total, solver, narrow, settings)
+        if narrow and _is_drowned(spectrum, squares, _CLEAR_IN_FLOAT32, matrix.n_rows):
+            wide = Centred(matrix, scaling, weights, np.float64)
+            rows, squares, total, narrow = wide, squares * rows.unit, total * rows.unit, False
+            spectrum = _by_products(rows, total, solver, narrow, settings)
+        if _is_drowned(spectrum, squares, _CLEAR, matrix.n_rows):
+            spectrum = _by_layers(rows, spectrum, settings)
         spectrum = _without_noise(spectrum, squares, narrow)
     spectrum = spectrum._replace(squares=spectrum.squares * rows.unit, explained=spectrum.explained * rows.unit)
     weight = float(matrix.n_rows if weights is None else weights.sum())
@@ -108,11 +116,37 @@ def from_rows(
     return fitted, spectrum
 
 
-def _by_gram(rows: Centred, single: bool, settings: Settings) -> Spectrum:
+def _is_drowned(spectrum: Spectrum, column_squares: Array, clear: float, n_rows: int) -> bool:
+    """Whether columns of a far larger scale have cost the lesser components their digits."""
+    last = spectrum.squares[: max(1, n_rows - 1)][-1]  # centring leaves nothing for one more
+    return bool(
+        last < clear * spectrum.squares[0] and column_squares[column_squares > 0].min() < clear * column_squares.max()
+    )
+
+
+def _by_layers(rows: Centred, spectrum: Spectrum, settings: Settings) -> Spectrum:
+    """Keep the components that stand clear, and find the others again in what those leave of the rows."""
+    axes, squares = spectrum.axes.copy(), spectrum.squares.copy()
+    n_iter, converged, start = spectrum.n_iter, spectrum.converged, 0
+    layer: Centred | Deflated = rows
+    while (stop := start + int(np.count_nonzero(squares[start:] >= _CLEAR * squares[start]))) < len(squares):
+        # Any error in these axes would leak their variance into the next layer, so they take one more step.
+        axes[start:stop] = layer.transposed_times(layer.times(axes[start:stop].T)).T
+        layer = Deflated(rows, np.linalg.qr(axes[:stop].T)[0].T)
+        rest = _randomized(layer, 0.0, False, replace(settings, count=len(squares) - stop, share=None))
+        axes[stop:], squares[stop:] = rest.axes, rest.squares
+        n_iter, converged, start = n_iter + rest.n_iter, converged and rest.converged, stop
+    axes = np.linalg.qr(axes.T)[0].T  # an axis without variance may lie along an earlier one
+    return Spectrum(axes, squares, squares, n_iter, converged)
+
+
+def _by_products(rows: Centred, total: float, solver: str, single: bool, settings: Settings) -> Spectrum:
+    if solver == "randomized":
+        return _randomized(rows, total, single, settings)
     return _from_scores(rows, _leading(rows.row_products(), single, settings)[1])
 
 
-def _from_scores(rows: Centred, unit_scores: Array) -> Spectrum:
+def _from_scores(rows: Centred | Deflated, unit_scores: Array) -> Spectrum:
     """The axes that go with nearly exact scores, made exactly orthonormal."""
     images = rows.transposed_times(unit_scores)
     values, mixes = np.linalg.eigh(product(images.T, images))
@@ -122,7 +156,7 @@ def _from_scores(rows: Centred, unit_scores: Array) -> Spectrum:
     return Spectrum(axes.T, singular**2, singular**2)
 
 
-def _randomized(rows: Centred, total: float, single: bool, settings: Settings) -> Spectrum:
+def _randomized(rows: Centred | Deflated, total: float, single: bool, settings: Settings) -> Spectrum:
     """It works on the shorter side. For a share of the variance, the count doubles until it is enough."""
     is_wide, size, n_iter = rows.shape[0] < rows.shape[1], min(rows.shape), 0
     random, tol = generator(settings.seed), settings.tol or (1e-3 if single else 1e-5)

@@ -38,7 +38,7 @@ class Components:
         shapes = [(n_dense,), (width,), (n_dense,), (count, width), (count,), (count,), (count,)]
         arrays = [self.anchor, self.mean, self.factor, self.axes, self.squares, self.explained, self.floors]
         fitting = all(a.dtype == np.float64 and a.shape == shape for a, shape in zip(arrays, shapes, strict=True))
-        fitting = fitting and all((abs(a) < 1e300).all() for a in arrays) and bool((abs(self.axes) <= 1 + 1e-6).all())
+        fitting = fitting and all(np.isfinite(a).all() for a in arrays) and bool((abs(self.axes) <= 1 + 1e-6).all())
         if not (fitting and count and n_dense <= width and self.divisor > 0):
             raise GranumError("The record of the principal components is inconsistent.")
 
