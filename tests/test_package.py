@@ -9,9 +9,10 @@ import granum as gr
 
 PACKAGE = Path(gr.__file__).parent
 
-# Its protocol, metrics and text features. Every other part holds learners, which must be our own.
+# Its protocol, metrics, svmlight parser and text features. Every other part holds learners, which must be our own.
 ALLOWED_FROM_SCIKIT_LEARN = (
     "base",
+    "datasets",
     "exceptions",
     "feature_extraction",
     "get_config",

@@ -82,6 +82,15 @@ def test_numbers_follow_the_files_own_marks_and_the_markers_of_the_fit(run):
     assert (row[:2], round(int(row[2].partition(",")[0]), -1)) == (["1,5", "-999"], 90)
 
 
+def test_the_file_can_be_standard_input(run, monkeypatch):
+    fitted(run)
+    expected = run("predict", "train.granum", "new.csv")
+    with Path("new.csv").open() as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        assert "would overwrite" in run("predict", "train.granum", "-", "-o", "new.csv")[2]
+        assert run("predict", "train.granum", "-") == expected
+
+
 def test_fractions_can_be_classes(run):
     Path("t.csv").write_text("x,y\n" + "1,0.5\n2,1.5\n" * 10)
     assert "2 classes (0.5, 1.5)" in run("fit", "t.csv", "--target", "y", "--task", "classification")[1]

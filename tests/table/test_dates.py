@@ -69,6 +69,14 @@ def test_an_ambiguous_order_is_asked_for():
         encode(table, schema)
 
 
+@pytest.mark.parametrize("dates", [["03/04/2024", "25/04/2024"], ["4/3/24", "4/25/24"], ["03.04.2024", "2024-04-25"]])
+def test_new_rows_can_show_an_order_that_the_training_rows_did_not_have(dates):
+    schema = learn_encoding({"t": ["2024-01-02", "2024-03-04"]}).schema
+    assert encode({"t": dates}, schema).blocks.numbers[:, 1:3].tolist() == [[4, 3], [4, 25]]
+    with pytest.raises(gr.GranumError, match="day first or month first"):
+        encode({"t": ["03/04/2024", "25/04/2024", "04/25/2024"]}, schema)
+
+
 def test_impossible_dates_are_gaps_and_are_counted():
     schema = learn_encoding({"t": ["2024-01-02", "2024-03-04"]}).schema
     with pytest.warns(gr.GranumWarning, match="4 unreadable in 't'"):

@@ -75,7 +75,7 @@ def cluster(
     found = find_clusters(table, k, roles, seed)
     figure = Figure(figsize=(8, 5.6), layout="constrained")
     found.model.plot_clusters(table, figure.add_subplot())
-    outputs.write(rows, reading, found.model, table, prefix, figure)
+    outputs.write(rows, found.model, table, prefix, figure)
 
     show(f"{table.n_rows:,} rows, with numbers and dates standardised")
     show_schema(table.schema)

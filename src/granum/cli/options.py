@@ -1,17 +1,21 @@
 """Options that several commands share."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 from cyclopts import Parameter
 
-from granum.cli.terminal import tell
+from granum.cli.terminal import as_options, tell
 from granum.runtime.errors import GranumError
 
 if TYPE_CHECKING:
     from granum.table.reading.reader import Reading
+
+_STANDARD_INPUT = Path("-")
 
 
 @Parameter(name="*", group="Reading the file (each is found by itself unless given)")
@@ -33,9 +37,13 @@ class FileOptions:
     footer
         How many rows at the end are not data.
     missing
-        Another value that means a gap, such as -999. Can be repeated.
+        Another value that means a gap, such as -999, or COLUMN=VALUE for one column. Can be repeated.
+    keep
+        A value that is real, though it looks like a code for a gap or a slip of spelling. Can be repeated.
     verbatim
         A column to keep as the text that is in the file. Can be repeated.
+    sheet
+        The name of a workbook's sheet, or its position from 1.
     """
 
     separator: str | None = None
@@ -45,25 +53,43 @@ class FileOptions:
     first_row: int | None = None
     footer: int | None = None
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    keep: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
     verbatim: list[str] | None = None
+    sheet: str | None = None
 
     def read(self, path: Path, model: Any = None, *, keep_cells: bool = False) -> "Reading":
-        """Read a file and say what was guessed. With a model, read it as that expects."""
+        """Read a file, or standard input for -, and say what was guessed. With a model, read it as that expects."""
         from granum.table.reading.options import ReadOptions
         from granum.table.reading.reader import read_file
 
         missing = [*(self.missing or ()), *getattr(model, "missing_markers_", ())]
         options = ReadOptions.of({**asdict(self), "missing": missing})
-        reading = read_file(path, None if model is None else model.schema_, options, keep_cells=keep_cells)
+        source, name = (_standard_input(), "standard input") if path == _STANDARD_INPUT else (path, path)
+        schema = None if model is None else model.schema_
+        reading = read_file(source, schema, options, keep_cells=keep_cells, adopt_codes=model is None)
         if reading.notes:
-            tell(f"Reading {path}: {'; '.join(reading.notes)}.")
+            tell(f"Reading {name}: {as_options('; '.join(reading.notes))}.")
         if reading.table.is_empty():
-            raise GranumError(f"{path} has no rows.")
+            raise GranumError(f"There are no rows in {name}.")
         return reading
 
 
+def _standard_input() -> BinaryIO:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise GranumError("The file - is standard input, and nothing is piped to it.")
+    return sys.stdin.buffer
+
+
 def stem_of(file: Path) -> str:
-    return Path(file.name.removesuffix(".gz")).stem
+    return "stdin" if file == _STANDARD_INPUT else Path(file.name.removesuffix(".gz")).stem
+
+
+def _is_same_file(output: Path, source: Path) -> bool:
+    try:
+        status = os.fstat(_standard_input().fileno()) if source == _STANDARD_INPUT else source.stat()
+        return output.is_file() and os.path.samestat(output.stat(), status)
+    except OSError:
+        return False
 
 
 def rows_named_after(file: Path, kind: str) -> Path:
@@ -76,7 +102,7 @@ def check_output(output: Path, inputs: Sequence[Path], option: str = "--output")
     from granum.store.atomic import check_writable
 
     for source in inputs:
-        if output.is_file() and source.is_file() and output.samefile(source):
+        if _is_same_file(output, source):
             raise GranumError(f"Writing {output} would overwrite the input {source}. Pass another {option}.")
     check_writable(output)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import granum
-from granum.cli.options import FileOptions, check_output, rows_named_after, stem_of
+from granum.cli.options import check_output, rows_named_after, stem_of
 from granum.cli.rows import check_new_names, check_rows_output, results_of, write_rows
 from granum.cli.terminal import show
 from granum.runtime.errors import GranumError, warn
@@ -36,9 +36,9 @@ class Outputs:
             raise GranumError("--output, --model and --plot must name three different files.")
         return chosen
 
-    def write(self, reading: Reading, options: FileOptions, model: Any, table: Any, prefix: str, figure: Any) -> None:
+    def write(self, reading: Reading, model: Any, table: Any, prefix: str, figure: Any) -> None:
         """The slow work comes first, so that Ctrl-C or a refusal leaves none of the three."""
-        model.missing_markers_ = tuple(options.missing or ())
+        model.missing_markers_ = reading.missing
         added, picture = results_of(model, table, prefix), rendered(figure, self.picture)
         check_new_names(reading, [column.name for column in added])
         write_rows(reading, added, self.rows)

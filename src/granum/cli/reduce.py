@@ -68,7 +68,7 @@ def reduce(
     table = learn_encoding(rows.table, roles)
     warn_of_set_aside(table.schema)
     found = find_components(table, components, roles, seed)
-    outputs.write(rows, reading, found.model, table, prefix, _picture(found, table))
+    outputs.write(rows, found.model, table, prefix, _picture(found, table))
 
     show(f"{table.n_rows:,} rows, with numbers and dates standardised")
     show_schema(table.schema)

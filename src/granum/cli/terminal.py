@@ -12,8 +12,8 @@ from granum.runtime.text import in_columns
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
-_OPTIONS = "separator|decimal|encoding|header|first_row|footer|missing|verbatim|task|by|test_size|positive"
-_OPTION = re.compile(rf"\b({_OPTIONS})=({_QUOTED}|\w+)")
+_OPTIONS = "separator|decimal|encoding|header|first_row|footer|missing|keep|verbatim|sheet|task|by|test_size|positive"
+_OPTION = re.compile(rf"\b({_OPTIONS})=({_QUOTED}|-?\w+)")
 _ROLE = re.compile(rf"\broles=\{{({_QUOTED}|\w+): ['\"]([\w:]+)['\"]\}}")
 _TERMS = {
     "^X ": "The file ",

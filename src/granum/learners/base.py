@@ -67,7 +67,7 @@ class Learner(Configured):
     _takes_zero_weights: ClassVar[bool] = False  # whether `_fit_encoded` may leave rows without weight in the table
 
     schema_: Schema
-    missing_markers_: tuple[str, ...]  # only if a command fitted it: the values of its --missing
+    missing_markers_: tuple[str, ...]  # only if a command fitted it: the markers of gaps in its file, given or found
 
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
         """Set the fitted attributes. There is at least one row, and every weight is above zero.

@@ -14,7 +14,7 @@ from granum.engines.blocks import GAP
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.table import calendar
-from granum.table.date_strings import ORDERS, read_dates
+from granum.table.date_strings import ORDERS, evident_order, read_dates
 from granum.table.spelling import LEADING_ZERO, are_gap_markers, matches, read_numbers, spell, without_formatting
 from granum.table.values import NO_TIME, Levels, Numbers, Times, Values
 from granum.table.words import weigh_words
@@ -179,11 +179,13 @@ class DateColumn(Column):
     def read(self, levels: Levels) -> tuple[Times, Lost]:
         strings = spell(levels.values)
         readings, zoned = read_dates(strings, [self.order] if self.order else ["dmy", "mdy"])
+        if not self.order and (order := evident_order(strings, readings)):
+            readings = readings[[ORDERS.index(order)]]
         moments = readings.max(axis=0, initial=NO_TIME)
         if doubtful := _lost(levels, ((readings != moments) & (readings != NO_TIME)).any(axis=0)):
             raise GranumError(
-                f"Column {self.name!r} holds {doubtful[1]!r}, which could be day first or month first, and the training"
-                " rows did not show which. Write the dates as year-month-day."
+                f"Column {self.name!r} holds {doubtful[1]!r}, which could be day first or month first, and neither"
+                " these rows nor the training rows show which. Write the dates as year-month-day."
             )
         if self.zone is not None:
             local = ~zoned & (moments != NO_TIME)

@@ -7,6 +7,7 @@ its fields are then read from all its strings together.
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 from operator import methodcaller
 
 import numpy as np
@@ -119,6 +120,15 @@ def likely_orders(strings: Sequence[str], moments: Array) -> list[str]:
     orders = [order for order in orders if order not in unusual] or orders
     readings = moments[[ORDERS.index(order) for order in orders]]
     return orders[:1] if (readings == readings[0]).all() else orders
+
+
+def evident_order(strings: Sequence[str], moments: Array) -> str | None:
+    """Day first or month first, given the readings under those two, if one reads all that the other does and more."""
+    day_first, month_first = moments != NO_TIME
+    if (day_first != month_first).any():
+        return "dmy" if (day_first >= month_first).all() else "mdy" if (month_first >= day_first).all() else None
+    examples = filter(None, map(_order_dependent, compress(strings, moments[0] != moments[1])))
+    return "dmy" if {found.string[found.end("a")] for found in examples} == {"."} else None
 
 
 def _order_dependent(string: str) -> re.Match[str] | None:

@@ -1,13 +1,13 @@
 """From cells of text to typed columns. A column that typing would take something from stays text."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
 
-from granum.runtime.errors import GranumError
+from granum.runtime.errors import GranumError, warn
 from granum.runtime.threads import parallel_map
 from granum.table.reading.expected import Expected
+from granum.table.reading.markers import markers_for, without_markers
 from granum.table.reading.numbers import (
     as_numbers,
     choose_decimal,
@@ -19,10 +19,8 @@ from granum.table.reading.numbers import (
     without_gaps,
 )
 from granum.table.reading.options import ReadOptions
-from granum.table.reading.spellings import GAPS
-
-_SPACES = " \t\u00a0\u202f\u3000"
-_LONGEST_GAP = max(map(len, GAPS))
+from granum.table.reading.spellings import FULL_WIDTH
+from granum.table.reading.words import Tidied, tidied, trimmed
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,6 @@ class Typing:
     options: ReadOptions
     expected: Expected
     is_ascii: bool
-    is_padded: bool = True
 
     def name(self, column: pl.Series) -> str:
         return self.names[int(column.name)]
@@ -55,7 +52,7 @@ def typed_columns(table: pl.DataFrame, typing: Typing, notes: list[str]) -> tupl
     if pl.Float64 in table.dtypes:
         settled.add(".")
 
-    def finish(survey: _Survey) -> tuple[pl.Series, str | None]:
+    def finish(survey: _Survey) -> tuple[Tidied, str | None]:
         name = typing.name(survey.cells)
         if survey.values is None or (typing.wants_text(name) and settled != {","}):
             return _as_text(survey.cells, typing), None
@@ -66,41 +63,44 @@ def typed_columns(table: pl.DataFrame, typing: Typing, notes: list[str]) -> tupl
     decimal = typing.options.decimal or ("," if any(mark == "," for _, mark in finished) else ".")
     if decimal == ",":
         notes.append("decimal commas")
-    if marked := [
-        repr(typing.name(new)) for old, (new, _) in zip(columns, finished, strict=True) if _gained_gaps(old, new)
-    ]:
+    _announce([new for new, _ in finished], typing, notes)
+    return table.with_columns(new.cells for new, _ in finished), decimal
+
+
+def _announce(columns: list[Tidied], typing: Typing, notes: list[str]) -> None:
+    named = {typing.name(column.cells): column for column in columns}
+    if marked := [repr(name) for name, column in named.items() if column.has_markers]:
         notes.append(f"NA or a like marker means a gap in {', '.join(marked[:5])}{' ...' * (len(marked) > 5)}")
-    for column, _ in finished:
-        if column.dtype == pl.String and (unit := shared_unit(column)):
-            notes.append(f"{typing.name(column)!r} is text, not numbers, because of the {unit!r} in its cells")
-    return table.with_columns(column for column, _ in finished), decimal
-
-
-def _gained_gaps(old: pl.Series, new: pl.Series) -> bool:
-    return new.dtype == pl.String and new.null_count() > old.null_count()
+    for name, column in named.items():
+        if column.cells.dtype == pl.String and (unit := shared_unit(column.cells)):
+            notes.append(f"{name!r} is text, not numbers, because of the {unit!r} in its cells")
+    if apart := [f"{each.apart[0]!r} and {each.apart[1]!r} in {name!r}" for name, each in named.items() if each.apart]:
+        notes.append(f"kept apart, since neither is much the commoner: {', '.join(apart[:3])}")
+    if slips := [(rare, usual, name) for name, each in named.items() for rare, usual in each.respelled.items()]:
+        shown = ", ".join("{!r} as {!r} in {!r}".format(*slip) for slip in slips[:5])
+        more = f" and {len(slips) - 5:,} more" if len(slips) > 5 else ""
+        warn(f"Rare spellings were read as the usual ones: {shown}{more}. Pass keep={slips[0][0]!r} to keep one apart.")
 
 
 @dataclass(frozen=True)
 class _Survey:
-    cells: pl.Series  # stripped
+    cells: pl.Series  # trimmed, if the column may be numbers
     values: pl.Series | None  # the same without any marker of a gap, if the column may be numbers
     marks: set[str] | None
 
 
 def _survey(cells: pl.Series, typing: Typing) -> _Survey:
-    if not typing.is_ascii and cells.str.len_bytes().sum() != cells.str.len_chars().sum():
-        cells = cells.str.strip_chars(_SPACES).str.normalize("NFC")
-    elif typing.is_padded:
-        cells = cells.str.strip_chars(_SPACES)
-    if typing.options.missing:
-        cells = without_markers(cells, typing.options.missing)
-    if typing.name(cells) not in typing.expected.numbers and not may_be_numbers(cells):
+    markers = markers_for(typing.name(cells), typing.options.missing)
+    if typing.name(cells) not in typing.expected.numbers and not may_be_numbers(cells, markers):
         return _Survey(cells, None, None)
-    values = without_gaps(cells)
+    cells = trimmed(cells, typing.is_ascii)
+    if markers:
+        cells = without_markers(cells, markers)
+    values = without_gaps(cells if typing.is_ascii else cells.str.replace_many(FULL_WIDTH))
     return _Survey(cells, values, decimal_marks(values))
 
 
-def _as_numbers_or_text(cells: pl.Series, values: pl.Series, decimal: str, typing: Typing) -> pl.Series:
+def _as_numbers_or_text(cells: pl.Series, values: pl.Series, decimal: str, typing: Typing) -> Tidied:
     wanted = typing.name(cells) in typing.expected.numbers
     if typing.wants_text(typing.name(cells)):
         # A level 1.5 is written 1,5 in this file.
@@ -109,42 +109,17 @@ def _as_numbers_or_text(cells: pl.Series, values: pl.Series, decimal: str, typin
     if not values.count() and not wanted:
         return _as_text(cells, typing)
     if decimal == "." and (numbers := as_numbers(values, keep_codes=not wanted)) is not None:
-        return numbers
+        return Tidied(numbers)
     plain = plain_numbers(values, decimal)
     if (numbers := as_numbers(plain, keep_codes=not wanted)) is not None:
-        return numbers
+        return Tidied(numbers)
     if typing.name(cells) in typing.expected.amounts:
         return _as_text(cells, typing)
     # Strays keep the column text, but whoever takes it for numbers must find the others readable.
-    return plain if wanted or is_mostly_numbers(plain) else _as_text(cells, typing)
+    return Tidied(plain) if wanted or is_mostly_numbers(plain) else _as_text(cells, typing)
 
 
-def _as_text(cells: pl.Series, typing: Typing) -> pl.Series:
-    short = cells.filter(cells.str.len_bytes() <= _LONGEST_GAP)
-    if short.is_empty() or not (is_gap := short.is_in(sorted(GAPS))).any():
-        return cells
-    found = set(short.filter(is_gap).unique())
-    if (levels := typing.expected.levels.get(typing.name(cells))) is not None:
-        found -= set(levels) - {""}
-    elif "NA" in found and _has_two_letter_codes(short):
-        found.remove("NA")
-    return without_markers(cells, found) if found else cells
-
-
-def _has_two_letter_codes(cells: pl.Series) -> bool:
-    """Among DE and FR, NA is Namibia; beside EU it is North America."""
-    short = cells.filter(cells.str.len_bytes() == 2).unique()
-    return any(code.isalpha() and code.isupper() and code not in ("NA", "NO", "OK") for code in short)
-
-
-def without_markers(column: pl.Series, markers: Collection[str]) -> pl.Series:
-    """The user's own markers as gaps. One that is a number matches however that number is spelled."""
-    name, column = column.name, column.alias("")
-    if column.dtype.is_numeric():
-        numbers = pl.Series(list(markers)).cast(pl.Float64, strict=False).drop_nulls()
-        is_gap = column.cast(pl.Float64).is_in(numbers.to_list())
-    elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        is_gap = column.cast(pl.String).is_in(list(markers))
-    else:
-        return column.alias(name)
-    return pl.select(pl.when(~is_gap).then(column)).to_series().alias(name)
+def _as_text(cells: pl.Series, typing: Typing) -> Tidied:
+    name, options = typing.name(cells), typing.options
+    markers, levels = markers_for(name, options.missing), typing.expected.levels.get(name)
+    return tidied(cells, markers, options.keep, levels, typing.is_ascii)

@@ -23,8 +23,8 @@ _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})?(\.[0-9]+)?(?<=[0-9])([eE][-+]?[0-9
 _MAY_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
-def read_directly(content: Content, layout: Layout, typing: Typing) -> tuple[pl.DataFrame, bool] | None:
-    """The rows with their plain numbers parsed, and whether their text needs stripping; None if more care is needed."""
+def read_directly(content: Content, layout: Layout, typing: Typing) -> pl.DataFrame | None:
+    """The rows with their plain numbers parsed; None if more care is needed."""
     if not layout.is_regular or layout.width == 1 or typing.options.footer or typing.options.missing:
         return None
     if content.data[-8:].rstrip(b"\r\n").endswith((b'\n"', f'{layout.separator}"'.encode())):
@@ -34,15 +34,15 @@ def read_directly(content: Content, layout: Layout, typing: Typing) -> tuple[pl.
         return None
     try:
         jobs: list[Callable[[], Any]] = [lambda: parse(content, layout, dtypes, gaps), lambda: _scan(content, layout)]
-        table, (n_doubtful, is_padded) = parallel_map(lambda job: job(), jobs)
+        table, n_doubtful = parallel_map(lambda job: job(), jobs)
     except pl.exceptions.PolarsError:
         return None
     if table.is_empty() or may_be_footer(table.row(-1)) or _may_have_blank_rows(table):
         return None
-    if n_doubtful and n_doubtful != _count_doubtful_cells(table, layout):
+    if n_doubtful and not _are_in_text(n_doubtful, table, layout):
         return None
     with_nan = (column for column in table if column.dtype == pl.Float64 and np.isnan(column.sum()))
-    return table.with_columns(column.fill_nan(None) for column in with_nan), is_padded
+    return table.with_columns(column.fill_nan(None) for column in with_nan)
 
 
 def _guess_types(layout: Layout, typing: Typing) -> tuple[dict[str, Any], dict[str, str]]:
@@ -81,40 +81,38 @@ def _may_have_blank_rows(table: pl.DataFrame) -> bool:
     return not rest.width or rest.select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "").any()).item()
 
 
-def _scan(content: Content, layout: Layout) -> tuple[int, bool]:
-    """How many cells might start with a space or as 007 does, and whether any might have a space at either end.
+def _scan(content: Content, layout: Layout) -> int:
+    """How many cells might start as 007 does, perhaps after spaces.
 
     Polars would read 007 as 7. If the header and the text columns hold all such cells, no column of numbers has one.
     """
     separator = ord(layout.separator)
-    has_spaces = content.holds(b" ")
-    count = int(layout.header is None and re.match(rb" |0\d", content.data[:2]) is not None)
-    is_padded = b" " in content.data[-2:] or (layout.separator != "\t" and content.holds(b"\t"))
-    for window in content.windows(overlap=2):
-        # Line ends, quotes, tabs and commas all sort below "-", so one comparison finds them, among a few other marks.
-        is_edge = window < ord("-")
+    opens_cell = np.isin(np.arange(256), [separator, *b'\n"'])
+    is_blank = np.isin(np.arange(256), [code for code in b" \t" if code != separator])
+    count = int(layout.header is None and re.match(rb"[ \t]?0\d", content.data[:3]) is not None)
+    count += re.match(rb'[\n"%b]0\d' % re.escape(layout.separator).encode(), content.data[:3]) is not None
+    for window in content.windows(overlap=3):
+        # Line ends, quotes, blanks and commas all sort below "-", so one comparison finds them, among a few others.
+        is_doubtful = window[1:-2] < ord("-")
         if separator >= ord("-"):
-            is_edge |= window == separator
-        is_doubtful = window[1:-1] == ord("0")
-        is_doubtful &= window[2:] >= ord("0")
-        if has_spaces:
-            is_space = window[1:-1] == ord(" ")
-            is_doubtful |= is_space
-            is_padded = is_padded or bool((is_space & is_edge[2:]).any())
-        is_doubtful &= is_edge[:-2]
+            is_doubtful |= window[1:-2] == separator
+        is_doubtful &= window[2:-1] == ord("0")
+        is_doubtful &= window[3:] >= ord("0")
         if is_doubtful.any():
             (places,) = is_doubtful.nonzero()
-            before, first, second = window[places], window[places + 1], window[places + 2]
-            starts_cell = (before == separator) | (before == ord("\n")) | (before == ord('"'))
-            count += int(np.count_nonzero(starts_cell & ((first == ord(" ")) | (second <= ord("9")))))
-    return count, is_padded or count > 0
+            earlier, before = window[places], window[places + 1]
+            starts_cell = opens_cell[before] | (is_blank[before] & (opens_cell | is_blank)[earlier])
+            count += int(np.count_nonzero(starts_cell & (window[places + 3] <= ord("9"))))
+    return count
 
 
-def _count_doubtful_cells(table: pl.DataFrame, layout: Layout) -> int:
-    """The same count for the header and the text columns. Prose may hold more that look the same as bytes."""
-    opener = re.escape(layout.separator) + '\n"'
-    pattern = f"(?:^|[{opener}])(?: |0[0-9])"
-    header = layout.separator.join(layout.header or ())
-    count = len(re.findall(f"[{opener}](?: |0[0-9])", header))
-    counts = table.select(pl.col(pl.String).str.count_matches(pattern).sum())
-    return count + sum(column.item() for column in counts)
+def _are_in_text(n_doubtful: int, table: pl.DataFrame, layout: Layout) -> bool:
+    """Whether the header and the text columns account for that count. Prose may hold some that look alike as bytes."""
+    opener, blank = re.escape(layout.separator) + '\n"', " \t".replace(layout.separator, "")
+    n_doubtful -= len(re.findall(f"[{opener}][{blank}]*0[0-9]", layout.separator.join(layout.header or ())))
+    pattern = f"(?:^|[{opener}])[{blank}]*0[0-9]"
+    texts = [column for column in table if column.dtype == pl.String]
+    for column in sorted(texts, key=lambda column: -column.head(1000).str.contains(pattern).sum()):
+        if n_doubtful > 0:
+            n_doubtful -= int(column.str.count_matches(pattern).sum())
+    return n_doubtful == 0

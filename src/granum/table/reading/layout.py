@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from granum.runtime.errors import GranumError
 from granum.table.reading.expected import name_key
+from granum.table.reading.limits import check_shape
 from granum.table.reading.options import ReadOptions
 from granum.table.reading.source import Content
 from granum.table.reading.spellings import GAPS_AMONG_NUMBERS, looks_like_number
 
-MOST_COLUMNS = 100_000
 MOST_LINE_BYTES = 16 << 20
 
 _SEPARATORS = "\t;|,"  # in order of preference: commas are also found inside numbers and prose
@@ -76,8 +76,7 @@ def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]
     rows = [Row(row.line, [cell.strip() for cell in row.cells]) for row in written]
     if not rows:
         raise GranumError("It is empty." if start == 1 else f"It has nothing from line {start} on.")
-    if (width := max(len(row.cells) for row in rows)) > MOST_COLUMNS:
-        raise GranumError(f"It has {width:,} columns and the limit is {MOST_COLUMNS:,}.")
+    check_shape(1, max(len(row.cells) for row in rows))
     top, has_header = (0, options.header > 0) if options.header is not None else _find_top(rows, expected_names)
     if has_header and options.first_row and options.first_row <= rows[top].line:
         raise GranumError(f"Line {rows[top].line} looks like the header. If it is data, pass header=0 as well.")

@@ -1,16 +1,17 @@
 """Which columns of text are numbers, and what their points and commas mean."""
 
 import re
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 import polars as pl
 
 from granum.runtime.errors import GranumError
-from granum.table.reading.spellings import CODE, GAPS_AMONG_NUMBERS, GROUP_MARKS, NUMBER, looks_like_number
+from granum.table.reading.spellings import CODE, FULL_WIDTH, GAPS_AMONG_NUMBERS, GROUP_MARKS, NUMBER, looks_like_number
 
 _PROBE_CELLS = 64
 _GAPS = sorted(GAPS_AMONG_NUMBERS)
 _WITH_UNIT = re.compile(r"-?\d[\d.,]* ?([A-Za-z°\u00b5][^\d\s.,]{0,7})")  # a schema reads currencies and percentages
+_NARROWED = str.maketrans(FULL_WIDTH)
 _MOSTLY = 0.9  # the share of numbers at which a column's other cells are strays
 
 
@@ -18,15 +19,21 @@ def _spread(cells: pl.Series) -> pl.Series:
     return cells.gather_every(len(cells) // _PROBE_CELLS + 1)
 
 
-def may_be_numbers(cells: pl.Series) -> bool:
+def _filled(cells: pl.Series, markers: Collection[str] = ()) -> list[str]:
+    return [cell for cell in map(str.strip, cells) if cell not in GAPS_AMONG_NUMBERS and cell not in markers]
+
+
+def may_be_numbers(cells: pl.Series, markers: Collection[str]) -> bool:
     """A quick look at a spread of cells, which spares columns of words the rest."""
-    values = [cell for cell in _spread(cells.drop_nulls()) if cell not in GAPS_AMONG_NUMBERS]
-    return 2 * sum(map(looks_like_number, values)) >= len(values)
+    values = _filled(_spread(cells.drop_nulls()), markers)
+    if len(values) < _PROBE_CELLS // 8 < len(cells):  # mostly gaps, so the spread says little
+        values = _filled(_spread(without_gaps(cells.str.strip_chars()).drop_nulls()), markers)
+    return 2 * sum(looks_like_number(value.translate(_NARROWED)) for value in values) >= len(values)
 
 
 def shared_unit(cells: pl.Series) -> str | None:
     """The unit that keeps a column from being numbers."""
-    probe = [cell for cell in _spread(cells.drop_nulls()) if cell not in GAPS_AMONG_NUMBERS]
+    probe = _filled(_spread(cells.drop_nulls()))
     units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, probe)}
     return units.pop() if len(units) == 1 and len(set(probe)) > 5 else None
 

@@ -19,7 +19,9 @@ class ReadOptions:
     first_row: int | None = None
     footer: int | None = None
     missing: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     verbatim: tuple[str, ...] = ()
+    sheet: str | int | None = None
 
     @classmethod
     def of(cls, overrides: dict[str, Any]) -> Self:
@@ -27,7 +29,7 @@ class ReadOptions:
         if unknown := [name for name in overrides if name not in known]:
             raise GranumError(f"read has no option {unknown[0]!r}. Its options are schema, {', '.join(known)}.")
         given = {name: value for name, value in overrides.items() if value is not None}
-        for name in given.keys() & {"missing", "verbatim"}:
+        for name in given.keys() & {"missing", "keep", "verbatim"}:
             several = isinstance(given[name], Sequence | set) and not isinstance(given[name], str)
             given[name] = tuple(map(str, given[name] if several else [given[name]]))
         if given.get("separator") in ("tab", "\\t"):
@@ -46,6 +48,8 @@ class ReadOptions:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < least):
                 raise GranumError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+        if not isinstance(self.sheet, str | int | None):
+            raise GranumError(f"sheet must be a name, or a position from 1; got {self.sheet!r}.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except (LookupError, TypeError):

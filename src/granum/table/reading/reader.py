@@ -9,14 +9,26 @@ from typing import Any
 import polars as pl
 
 from granum.runtime.errors import GranumError
+from granum.table.reading.arff import read_arff
 from granum.table.reading.cells import column_names, data_rows, read_cells, warn_of_short_rows
-from granum.table.reading.columns import Typing, typed_columns, without_markers
+from granum.table.reading.columns import Typing, typed_columns
 from granum.table.reading.direct import read_directly
 from granum.table.reading.expected import Expected
+from granum.table.reading.json_lines import read_json
 from granum.table.reading.layout import Layout, find_layout
+from granum.table.reading.markers import find_codes, markers_of, suspicion, with_gaps
 from granum.table.reading.options import ReadOptions
-from granum.table.reading.source import Content, Source, opened
+from granum.table.reading.source import ARFF, JSON, SVMLIGHT, TEXT, WORKBOOK, Content, Source, opened
+from granum.table.reading.svmlight import read_svmlight
+from granum.table.reading.workbook import sheet_as_csv
 from granum.table.schema import Schema
+
+_MOST_SUSPECTS = 3
+_OPTIONS_OF = {
+    TEXT: ("separator", "decimal", "encoding", "header", "first_row", "footer"),
+    WORKBOOK: ("sheet", "decimal", "header", "first_row", "footer"),
+    **dict.fromkeys((ARFF, JSON, SVMLIGHT), ("encoding",)),
+}
 
 
 @dataclass(frozen=True)
@@ -26,18 +38,19 @@ class Reading:
     table: pl.DataFrame
     cells: pl.DataFrame | None = None  # the same rows with nothing typed or tidied
     header: list[str] = field(default_factory=list)  # the names of `cells`, as they were written
-    separator: str | None = None  # None for Parquet
+    separator: str | None = None  # None for a format that has types of its own
     decimal: str = "."
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)  # each guess that a plain CSV file would not have needed
+    missing: tuple[str, ...] = ()  # the markers of gaps that were given or found, for reading later files alike
 
 
 def read(source: Source, *, schema: Schema | None = None, **overrides: Any) -> pl.DataFrame:
-    """Read a CSV, TSV or Parquet file, gzipped or not, as people really save them.
+    """Read a table as people really save it: CSV, Excel, Parquet, JSON Lines, ARFF or svmlight, gzipped or not.
 
-    The separator, encoding, header line, decimal mark and markers of gaps are found from the content. A column becomes
-    numbers only if that loses nothing, so 00123 stays text. What is ambiguous raises an error that names the option
-    which settles it.
+    The format, separator, encoding, header line, decimal mark and markers of gaps are found from the content. A column
+    becomes numbers only if that loses nothing, so 00123 stays text. What is ambiguous raises an error that names the
+    option which settles it.
 
     Parameters
     ----------
@@ -56,9 +69,13 @@ def read(source: Source, *, schema: Schema | None = None, **overrides: Any) -> p
     footer : int, optional
         How many rows at the end are not data.
     missing : str or list of str, optional
-        More values that mean a gap, such as "-999".
+        More values that mean a gap, such as "-999", or "age=-999" for one column.
+    keep : str or list of str, optional
+        Values that are real, though they look like a code for a gap or a slip of spelling.
     verbatim : str or list of str, optional
         Columns to keep as the text that is in the file.
+    sheet : str or int, optional
+        The name of a workbook's sheet, or its position from 1.
 
     Examples
     --------
@@ -70,12 +87,25 @@ def read(source: Source, *, schema: Schema | None = None, **overrides: Any) -> p
     return read_file(source, schema, ReadOptions.of(overrides)).table
 
 
-def read_file(source: Source, schema: Schema | None, options: ReadOptions, *, keep_cells: bool = False) -> Reading:
+def read_file(
+    source: Source, schema: Schema | None, options: ReadOptions, *, keep_cells: bool = False, adopt_codes: bool = True
+) -> Reading:
+    """Without `adopt_codes`, as when a model brings its own markers, a code such as -200 is only pointed out."""
     expected = Expected.of(schema)
     with _named_in_errors(source), opened(source, options.encoding) as content:
-        if content.is_parquet:
-            return _read_parquet(content, options, expected)
-        return _read_text(content, options, expected, keep_cells)
+        form = TEXT if options.separator and content.form == SVMLIGHT else content.form
+        for name in (*_OPTIONS_OF[TEXT], "sheet"):
+            if (value := getattr(options, name)) is not None and name not in _OPTIONS_OF.get(form, ()):
+                raise GranumError(f"It is {form}, to which {name}={value!r} does not apply. Leave that out.")
+        if form == WORKBOOK:
+            sheet = Content(sheet_as_csv(content.data[:], options.sheet))
+            reading = _read_text(sheet, replace(options, separator=","), expected, keep_cells)
+        elif form == TEXT:
+            reading = _read_text(content, options, expected, keep_cells)
+        else:
+            cells = _read_typed(content, expected)
+            reading = Reading(cells.rename(expected.renames(cells.columns)), cells, cells.columns)
+    return _with_markers(reading, options, adopt_codes and form in (TEXT, WORKBOOK))
 
 
 @contextmanager
@@ -90,13 +120,12 @@ def _named_in_errors(source: Source) -> Iterator[None]:
         raise GranumError(f"Cannot read {name}. It is damaged or cut short ({reason}).") from error
 
 
-def _read_parquet(content: Content, options: ReadOptions, expected: Expected) -> Reading:
-    for name in ("separator", "decimal", "encoding", "header", "first_row", "footer"):
-        if (value := getattr(options, name)) is not None:
-            raise GranumError(f"It is a Parquet file, and {name}={value!r} is for text files. Leave that out.")
-    cells = pl.read_parquet(content.for_polars())
-    table = cells.rename(expected.renames(cells.columns))
-    return Reading(_with_own_markers(table, options), cells, cells.columns)
+def _read_typed(content: Content, expected: Expected) -> pl.DataFrame:
+    if content.form == ARFF:
+        return read_arff(content.data[:].decode())
+    if content.form == SVMLIGHT:
+        return read_svmlight(content.data[:], expected.numbers | expected.texts)
+    return read_json(content) if content.form == JSON else pl.read_parquet(content.for_polars())
 
 
 def _read_text(content: Content, options: ReadOptions, expected: Expected, keep_cells: bool) -> Reading:
@@ -106,17 +135,14 @@ def _read_text(content: Content, options: ReadOptions, expected: Expected, keep_
     names = [renames.get(name, name) for name in column_names(layout)]
     typing = Typing(names, layout.separator, options, expected, content.is_ascii)
     cells = None
-    if keep_cells or (direct := read_directly(content, layout, typing)) is None:
+    if keep_cells or (rows := read_directly(content, layout, typing)) is None:
         rows = cells = data_rows(read_cells(content, layout), layout, options.footer, notes)
-    else:
-        rows, typing = direct[0], replace(typing, is_padded=direct[1])
     warn_of_short_rows(content, layout, rows)
     table, decimal = typed_columns(rows, typing, notes)
     header = layout.header or names
     # Separators at the start or end of each line leave columns with no name and no values.
     kept = [new.alias(name) for new, name, own in zip(table, names, header, strict=True) if own.strip() or new.count()]
-    table = _with_own_markers(pl.DataFrame(kept), options)
-    return Reading(table, cells, header, layout.separator, decimal, content.encoding, notes)
+    return Reading(pl.DataFrame(kept), cells, header, layout.separator, decimal, content.encoding, notes)
 
 
 def _layout_notes(content: Content, layout: Layout) -> list[str]:
@@ -132,9 +158,12 @@ def _layout_notes(content: Content, layout: Layout) -> list[str]:
     return notes
 
 
-def _with_own_markers(table: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
-    if not options.missing:
-        return table
-    return pl.DataFrame(
-        [each if each.name in options.verbatim else without_markers(each, options.missing) for each in table]
-    )
+def _with_markers(reading: Reading, options: ReadOptions, adopt_codes: bool) -> Reading:
+    table, found, suspects = with_gaps(reading.table, options.missing, options.verbatim), [], []
+    for code in find_codes(table, options.keep):
+        if adopt_codes and len(code.columns) > 1:
+            found += markers_of(code, table)
+        else:
+            suspects.append(suspicion(code))
+    notes, missing = [*reading.notes, *suspects[:_MOST_SUSPECTS]], tuple(dict.fromkeys([*options.missing, *found]))
+    return replace(reading, table=with_gaps(table, found, options.verbatim), notes=notes, missing=missing)

@@ -1,4 +1,4 @@
-"""From a path or an open file to the bytes of a Parquet file or of UTF-8 text."""
+"""From a path or an open file to the bytes of a Parquet file, a workbook or UTF-8 text."""
 
 import codecs
 import gzip
@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,16 +25,23 @@ Source = str | os.PathLike[str] | IO[bytes] | IO[str]
 MOST_UNPACKED_BYTES = 4 << 30
 
 _CHUNK_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 16
 _OTHER_FORMATS = {
-    "an Excel workbook or a zip archive": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "compressed with something other than gzip": rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
     "an Arrow, NumPy, SQLite or PDF file": rb"ARROW1\0|\x93NUMPY|SQLite format|%PDF-",
 }
-_OTHER_TEXT_FORMATS = {
-    "an ARFF file": rb"(?i)(?:\s*+%[^\n]*+\n)*+\s*+@relation\s",
-    "JSON": rb'\s*+(?:\[\s*+)?\{\s*+"',
-    "an svmlight file": rb"(?:#[^\n]*+\n)*+[-+\d.,]++ (?:qid:\d+ )?\d+:[-+\d.e]++ \d+:[-+\d.]",
-    "HTML or XML": rb"(?i)\s*+<(?:\?xml|!doctype|html)",
+_OTHER_TEXT_FORMATS = {"HTML or XML": rb"(?i)\s*+<(?:\?xml|!doctype|html)"}
+
+PARQUET, WORKBOOK, ARFF, JSON, SVMLIGHT, TEXT = "Parquet", "a workbook", "ARFF", "JSON", "svmlight", "text"
+_PAIR = rb"[ \t]++(?:\d++|qid):[-+\w.]++"
+_LINE_END = rb"[ \t]*+(?:#[^\n]*+|\r)?(?:\n|\Z)"
+_STARTS = {
+    WORKBOOK: rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    ARFF: rb"(?i)(?:\s*+%[^\r\n]*+)*+\s*+@(?:relation|attribute)\s",
+    JSON: rb'(?:\s*+(?://|```)[^\n]*+)*+\s*+(?:\[\s*+)?\{\s*+(?:"(?:[^"\\]|\\.)*+"\s*+:|\}\s*+(?:,\s*+)?\{)',
+    # A number and a time of day, such as 1 12:30, are not a label and a feature.
+    SVMLIGHT: rb"(?:[-+\d.,eE]*+%b)*+[-+\d.,eE]*+(?! +\d\d?:[0-5]\d\r?\n[\d.]+ +\d\d?:[0-5]\d\b)(?:%b)++%b"
+    % (_LINE_END.replace(rb"|\Z", b""), _PAIR, _LINE_END),
 }
 
 
@@ -46,9 +54,11 @@ class Content:
     encoding: str | None = None  # what the text was in, if not plain UTF-8
     is_ascii: bool = False
 
-    @property
-    def is_parquet(self) -> bool:
-        return self.data[:4] == b"PAR1" and (self.data[-4:] == b"PAR1" or b"\0" in self.data[:64])
+    @cached_property
+    def form(self) -> str:
+        if self.data[:4] == b"PAR1" and (self.data[-4:] == b"PAR1" or b"\0" in self.data[:64]):
+            return PARQUET
+        return next((form for form, start in _STARTS.items() if re.match(start, self.data[:_HEAD_BYTES])), TEXT)
 
     def for_polars(self) -> Any:
         """Never a path, which Polars might take for a URL, a pattern or a partitioned data set."""
@@ -95,7 +105,7 @@ def _open(path: Path) -> IO[bytes]:
 def _prepared(content: Content, encoding: str | None) -> Content:
     if content.data[:2] == b"\x1f\x8b":
         content = Content(_unpacked(content.data))
-    if content.is_parquet:
+    if content.form in (PARQUET, WORKBOOK):
         return content
     _refuse(content, _OTHER_FORMATS)
     content = _as_utf8(content, encoding)
@@ -104,10 +114,10 @@ def _prepared(content: Content, encoding: str | None) -> Content:
 
 
 def _refuse(content: Content, formats: dict[str, bytes]) -> None:
-    head = content.data[:_CHUNK_BYTES]
+    head = content.data[:_HEAD_BYTES]
     for description, start in formats.items():
         if re.match(start, head):
-            raise GranumError(f"It is {description}. Save the table as CSV, TSV or Parquet, which Granum reads.")
+            raise GranumError(f"It is {description}. Save the table as CSV or Parquet.")
 
 
 def _unpacked(data: bytes | mmap.mmap) -> bytes:

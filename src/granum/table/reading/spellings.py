@@ -15,6 +15,7 @@ GAPS_AMONG_NUMBERS = GAPS | {
 }
 
 GROUP_MARKS = " '\u2019\u00a0\u202f\u2009"  # between thousands, whatever the decimal mark
+FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,"}  # as East Asian keyboards type them
 
 
 def _number(decimal: str, thousands: str) -> str:
