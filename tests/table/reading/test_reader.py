@@ -75,6 +75,14 @@ VARIANTS = {
     "code fence": "```csv\n" + written() + "```\n",
     "sep line": "sep=;\n" + written(";"),
     "repeated header": written().replace("Sète", ",".join(HEADER) + "\nSète"),
+    "repeated header after a mark, in capitals": written().replace("Sète", "\ufeffTOWN,CODE,PRICE,UNITS\nSète"),
+    "comments": "# by a, b, c, d\n# today\n" + written().replace("Sète", "# late, a, b, c, d\nSète"),
+    "header as a comment": "# " + written(),
+    "markdown": "".join(f"| {line} |\n" for line in written("|").splitlines()).replace("\n", "\n|--|--|--|-:|\n", 1),
+    "database shell": written("|").replace("\n", "\n----+----+----+----\n", 1) + "(5 rows)\n",
+    "aligned left": "".join("".join(cell.ljust(14) for cell in row) + "\n" for row in [HEADER, *ROWS]),
+    "aligned right": "Sales\n\n" + "".join(" ".join(cell.rjust(11) for cell in row) + "\n" for row in [HEADER, *ROWS]),
+    "full-width digits": written().replace("22.25", "\uff12\uff12\uff0e25"),
     "decimal commas": written(";", cell=lambda text: text.replace(".", ",")),
     "quoted decimal commas": written(cell=lambda text: text.replace(".", ",")),
     "thousands commas": written(cell=respell(mark=".", price="1,003.125", small="1,200", large="18,000")),
@@ -155,6 +163,13 @@ def test_stray_quotes_are_text():
         ('"a\nb",c\n1,2\n', ["a\nb", "c"], 1),
         ("^a.*$,*\n1,x\n,NA\n", ["^a.*$", "*"], 2),
         ("x y\n1 2.5\n3   4.5\n", ["x", "y"], 2),
+        ('1.5  8\t"a b"\n2.5  ?\t"c"\n3.5  6\t"a b"\n', ["column_1", "column_2", "column_3"], 3),
+        ("1.5\t7\t1\n2.5\t\t3\t1\n0.5\t4\t2\n", ["column_1", "column_2", "column_3"], 3),
+        ("a    b\n1,5  2,5\n3,5  4,25\n", ["a", "b"], 2),
+        ("# a b c\n1 2 3\n4 5 7\n", ["a", "b", "c"], 2),
+        ("# of items,b\n1,x\n4,y\n", ["# of items", "b"], 2),
+        ("#,b\n1,x\n4,y\n", ["#", "b"], 2),
+        ("address\n12 High St\n4 Low Rd\n7 Mid Av\n", ["address"], 3),
         ("x\n1\n\n3\n\n", ["x"], 3),
         ("a,b\n", ["a", "b"], 0),
         ("a,b", ["a", "b"], 0),
@@ -191,6 +206,8 @@ def test_what_is_ambiguous_is_named_and_has_a_way_out(content, cause, way_out, r
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3 do not pair up"),
         ('a,b\n1,2\n3,"', "line 3 do not pair up"),
         ("x\n1,5\n1,5\nb\n3,7\n", "column names are unclear"),
+        ("1 2 5\n4 5 7\n7 1\n3 3 3\n8 1 2\n", "line 3 does not fit"),
+        ("a,b\ncm,\n1,2\n3,4\n5,1\n", "row of units"),
         ("a,b,a\n1,2,3\n", "both named 'a'"),
         (b"PK\x03\x04rest", "workbook is damaged"),
         ("<!DOCTYPE html>\n<html>", "HTML"),
@@ -245,6 +262,33 @@ def test_rows_that_are_left_out_or_short_are_announced():
         assert read('a,b,c\n"x,y",1,2\nz,3,4\nw,5').height == 3
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "* * * * * * Total,39,",
+        "Total,39, * * * * * *",
+        "* * Subtotal,3, * * * * Subtotal,36, Grand_total,39, Average,6.5,",
+        "* * * * * * ,39,",
+        "* * * * * * ,, Source:_the_office,,",
+        "* * * * * * Total,39,  These_are_final_figures.",
+    ],
+)
+def test_totals_and_notes_are_left_out_aloud(lines):
+    rows = [(f"shop {n}", n, "x") for n in (1, 2, 5, 8, 10, 13)]
+    data = (",".join(map(str, row)) for row in rows)
+    body = [next(data) if line == "*" else line.replace("_", " ") for line in lines.split(" ")]
+    content = "\n".join(["k,v,w", *body, ""])
+    with pytest.warns(gr.GranumWarning, match="footer=0"):
+        assert read(content).rows() == rows
+
+
+def test_other_spellings_of_numbers_and_quotes():
+    assert column("(1.50)", "2.25-", '"1,23,456.5"', "3", "4") == [-1.5, -2.25, 123456.5, 3, 4]
+    assert column("(1)", "(2)") == ["(1)", "(2)"]
+    assert column(r'"a \"b\", c"', "d") == ['a "b", c', "d"]
+    assert column(r'"C:\"', r'"a \""b"') == ["C:\\", 'a \\"b']
+
+
 def test_own_markers_and_verbatim_columns():
     assert column("1.5", "-200", "-200.0", "lost", missing=["-200", "lost"]) == [1.5, None, None, None]
     assert column("1.10", "NA", verbatim="x") == ["1.10", "NA"]
@@ -266,6 +310,9 @@ LATE_CELLS = [
     "7",
     "007",
     " 007",
+    "  007",
+    "\t007",
+    "x 007",
     '"007"',
     "-0",
     "+1",

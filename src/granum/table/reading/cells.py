@@ -2,9 +2,9 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,8 @@ import polars as pl
 
 from granum.runtime.errors import GranumError, warn
 from granum.table.reading.layout import Layout, rows_of
-from granum.table.reading.numbers import plain_numbers
 from granum.table.reading.source import Content
-from granum.table.reading.spellings import NUMBER, looks_like_number
-
-_FENCE = "```"  # ends a table that was copied from Markdown
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal):?")
+from granum.table.reading.spellings import COMMENT
 
 
 def column_names(layout: Layout) -> list[str]:
@@ -64,6 +60,10 @@ def _rewritten(content: Content, layout: Layout) -> bytes:
     regular = io.StringIO()
     writer = csv.writer(regular)
     for line, cells in rows_of(_body(content, layout), layout.separator, strict=True):
+        if line < layout.first_row:
+            continue
+        if cells and cells[0].startswith(COMMENT) and len(cells) != layout.width:
+            cells = [layout.separator.join(cells)]
         if len(cells) > layout.width and "".join(cells[layout.width :]).strip():
             raise GranumError(
                 f"Line {line} has {len(cells)} cells but the table has {layout.width} columns. "
@@ -92,54 +92,9 @@ def warn_of_short_rows(content: Content, layout: Layout, table: pl.DataFrame) ->
     if n_separators >= (table.height + (layout.header is not None)) * (layout.width - 1):
         return
     rows = rows_of(_body(content, layout), layout.separator)
-    if short := [line for line, cells in rows if 0 < len(cells) < layout.width and "".join(cells).strip()]:
+    filled = (row for row in rows if "".join(row.cells).strip() and not row.cells[0].startswith((COMMENT, "---")))
+    if short := [line for line, cells in islice(filled, table.height) if len(cells) < layout.width]:  # not footnotes
         warn(
             f"Line {short[0]} has fewer than {layout.width} cells (rows like it: {len(short):,}). "
             "The last columns were read as gaps: check that the file is whole and that no cell is out of place."
         )
-
-
-def data_rows(cells: pl.DataFrame, layout: Layout, footer: int | None, notes: list[str]) -> pl.DataFrame:
-    """Without blank rows, repeats of the header and the footer."""
-    first = cells.to_series(0).str.strip_chars().fill_null("")
-    if cells.width == 1:  # here a blank line is a gap, unless nothing follows it
-        filled = (first != "").arg_true()
-        cells = cells.head(filled[-1] + 1 if len(filled) else 0)
-    elif (first == "").any():
-        cells = _without(cells, [""] * cells.width, "blank rows", notes)
-    header = [name.strip() for name in layout.header or ()]
-    is_all_words = len(header) > 1 and not any(map(looks_like_number, header))  # or a row of data could equal it
-    if is_all_words and (first == header[0]).any():
-        cells = _without(cells, header, "repeats of the header", notes)
-    if footer is None and cells.height and cells.item(-1, 0) == _FENCE:
-        footer = 1
-    elif footer is None and _ends_with_totals(cells):
-        warn("The last row holds totals and was left out. Pass footer=0 to keep it.")
-        footer = 1
-    return cells.head(max(cells.height - (footer or 0), 0))
-
-
-def _without(cells: pl.DataFrame, row: list[str], description: str, notes: list[str]) -> pl.DataFrame:
-    matches = pl.int_range(cells.height, eager=True)
-    for column, cell in zip(cells, row, strict=True):
-        matches = matches.filter(column.gather(matches).str.strip_chars().fill_null("") == cell)
-        if matches.is_empty():
-            return cells
-    notes.append(f"{description} left out: {len(matches):,}")
-    return cells.filter(~pl.int_range(pl.len()).is_in(matches.implode()))
-
-
-def may_be_footer(last_row: tuple[Any, ...]) -> bool:
-    return last_row[0] == _FENCE or any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) for cell in last_row)
-
-
-def _ends_with_totals(cells: pl.DataFrame) -> bool:
-    """Whether the last row says so, and has a number that is the sum of its column."""
-    if cells.height < 3 or not may_be_footer(cells.row(-1)):
-        return False
-    for column in cells:
-        for mark in NUMBER:
-            numbers = plain_numbers(column.str.strip_chars(), mark).cast(pl.Float64, strict=False)
-            if numbers[-1] and numbers.count() > 2 and abs(numbers[:-1].sum() / numbers[-1] - 1) < 1e-3:
-                return True
-    return False

@@ -16,6 +16,7 @@ from granum.table.reading.numbers import (
     may_be_numbers,
     plain_numbers,
     shared_unit,
+    with_leading_signs,
     without_gaps,
 )
 from granum.table.reading.options import ReadOptions
@@ -96,7 +97,7 @@ def _survey(cells: pl.Series, typing: Typing) -> _Survey:
     cells = trimmed(cells, typing.is_ascii)
     if markers:
         cells = without_markers(cells, markers)
-    values = without_gaps(cells if typing.is_ascii else cells.str.replace_many(FULL_WIDTH))
+    values = with_leading_signs(without_gaps(cells if typing.is_ascii else cells.str.replace_many(FULL_WIDTH)))
     return _Survey(cells, values, decimal_marks(values))
 
 

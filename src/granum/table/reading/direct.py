@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from granum.runtime.threads import parallel_map
-from granum.table.reading.cells import may_be_footer, parse, text_columns
+from granum.table.reading.cells import parse, text_columns
 from granum.table.reading.columns import Typing
+from granum.table.reading.extras import may_hold_extras
 from granum.table.reading.layout import Layout
 from granum.table.reading.source import Content
 from granum.table.reading.spellings import GAPS_AMONG_NUMBERS
@@ -37,7 +38,7 @@ def read_directly(content: Content, layout: Layout, typing: Typing) -> pl.DataFr
         table, n_doubtful = parallel_map(lambda job: job(), jobs)
     except pl.exceptions.PolarsError:
         return None
-    if table.is_empty() or may_be_footer(table.row(-1)) or _may_have_blank_rows(table):
+    if table.is_empty() or may_hold_extras(table, layout) or _may_have_blank_rows(table):
         return None
     if n_doubtful and not _are_in_text(n_doubtful, table, layout):
         return None

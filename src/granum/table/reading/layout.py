@@ -5,16 +5,17 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from granum.runtime.errors import GranumError
+from granum.table.reading.aligned import may_be_aligned, with_tabs
 from granum.table.reading.expected import name_key
 from granum.table.reading.limits import check_shape
 from granum.table.reading.options import ReadOptions
 from granum.table.reading.source import Content
-from granum.table.reading.spellings import GAPS_AMONG_NUMBERS, looks_like_number
+from granum.table.reading.spellings import COMMENT, GAPS_AMONG_NUMBERS, looks_like_number
 
 MOST_LINE_BYTES = 16 << 20
 
@@ -45,6 +46,7 @@ class Layout:
     skipped: list[int]  # lines above it that hold something other than the header
     sample: list[Row]  # the first rows of data, stripped
     is_regular: bool  # whether Polars would take its line ends and quotes as meant
+    is_aligned: bool = False  # whether its separators were spaces in the file
 
 
 def _skips_spaces(text: str, separator: str) -> bool:
@@ -66,12 +68,37 @@ def rows_of(text: str, separator: str, *, strict: bool = False) -> Iterator[Row]
         raise GranumError(f"The quotes in the row on line {line} do not pair up ({error}). Mend that row.") from None
 
 
-def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]) -> Layout:
-    """`expected_names` holds the `name_key` of each column that a model wants."""
+def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]) -> tuple[Content, Layout]:
+    """`expected_names` holds the `name_key` of each column that a model wants. Some texts are first made regular."""
     text = _head(content, options.first_row or options.header or 0)
     declared = re.match(r'"?sep=([ -~\t])"?[\r\n]', text)  # Excel's convention
     start = options.header or (options.first_row if options.header == 0 else None) or (2 if declared else 1)
-    separator = options.separator or (declared[1] if declared else _find_separator(text, start))
+    given = options.separator or (declared and declared[1])
+    separator = given or _find_separator(text, start)
+    is_one_name = name_key(text.partition("\n")[0]) in expected_names
+    if given == " " or (not given and not is_one_name and may_be_aligned(text, separator)):
+        tabbed = with_tabs(content.data[:].decode(), start, must=separator is None)
+        if tabbed is not None:
+            content = replace(content, data=tabbed, file=None)
+            layout = _layout(_head(content, options.first_row or start), "\t", start, options, expected_names)
+            return content, replace(layout, is_aligned=True)
+    separator = separator or ","
+    if _escapes_quotes(text, separator):
+        doubled = re.sub(rb'\\([\\"])', lambda found: b'""' if found[1] == b'"' else found[0], content.data[:])
+        content = replace(content, data=doubled, file=None)
+        text = _head(content, options.first_row or start)
+    return content, _layout(text, separator, start, options, expected_names)
+
+
+def _escapes_quotes(text: str, separator: str) -> bool:
+    """Whether a quoted cell holds a quote after a backslash, where a regular file would double it."""
+    mark = re.escape(separator)
+    regular, escaped = r'"(?:[^"]|"")*+"', r'"(?:[^"\\\n]|\\.)*+"'
+    pattern = rf"(?m)(?:^|{mark})(?!{regular}(?:{mark}|\r?$)){escaped}(?:{mark}|\r?$)"
+    return '\\"' in text and re.search(pattern, text) is not None
+
+
+def _layout(text: str, separator: str, start: int, options: ReadOptions, expected_names: Set[str]) -> Layout:
     written = list(islice(_rows_from(text, separator, start), _SAMPLE_ROWS + (options.first_row or 0)))
     rows = [Row(row.line, [cell.strip() for cell in row.cells]) for row in written]
     if not rows:
@@ -85,6 +112,8 @@ def find_layout(content: Content, options: ReadOptions, expected_names: Set[str]
         _refuse_second_header(rows[top], body)
     width = max(len(rows[top].cells), _usual_width(body))
     header = [written[top].cell(position) for position in range(width)] if has_header else None
+    if header and not header[0].startswith(f"{COMMENT}of "):
+        header[0] = header[0].removeprefix(COMMENT) or header[0]  # as NumPy writes it
     first_row = options.first_row or rows[top].line + has_header + "".join(header or ()).count("\n")
     skipped = [row.line for index, row in enumerate(rows) if row.line < first_row and index != top]
     is_regular = not _skips_spaces(text, separator) and text.count("\r") == text.count("\r\n")
@@ -111,11 +140,12 @@ def _usual_width(rows: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _find_separator(text: str, start: int) -> str:
+def _find_separator(text: str, start: int) -> str | None:
     """The one that cuts most rows, the first of a table among them, to one width."""
 
     def agreement(separator: str) -> float:
         rows = list(islice(_rows_from(text, separator, start), _SAMPLE_ROWS))
+        rows = [row for row in rows if not _is_comment(row)] or rows
         cut = [row for row in rows if len(row.cells) > 1]
         if 2 * len(cut) < len(rows) or not cut:
             return 0
@@ -124,12 +154,11 @@ def _find_separator(text: str, start: int) -> str:
         return (len(cut) + sum(len(row.cells) == width for row in cut) / len(rows) / 2) / len(rows)
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS if separator in text}
-    if any(scores.values()):
-        return max(scores, key=scores.__getitem__)
-    lines = [line.split() for line in text.splitlines()[start:][:_SAMPLE_ROWS] if line.strip()]
-    if len({len(words) for words in lines}) == 1 and all(sum(map(looks_like_number, words)) > 1 for words in lines):
-        return " "
-    return ","
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else None
+
+
+def _is_comment(row: Row) -> bool:
+    return row.cells[0].startswith((COMMENT, "##")) or row.cells == ["#"]
 
 
 def _find_top(rows: list[Row], expected_names: Set[str]) -> tuple[int, bool]:
@@ -137,6 +166,13 @@ def _find_top(rows: list[Row], expected_names: Set[str]) -> tuple[int, bool]:
     for index, row in enumerate(rows if expected_names else ()):
         if 2 * len(expected_names & set(map(name_key, row.cells))) > len(expected_names):
             return index, True
+    if n_comments := next((index for index, row in enumerate(rows) if not _is_comment(row)), 0):
+        top, has_header = _find_top(below := [row for row in rows if not _is_comment(row)], frozenset())
+        names = [cell.removeprefix(COMMENT) for cell in rows[n_comments - 1].cells]
+        is_header = len(names) == len(below[0].cells) > 1 and not top and not any(map(looks_like_number, names))
+        if is_header and not any(_is_word(below[0].cell(j)) for j in _numeric_columns(below[1:])):
+            return n_comments - 1, True
+        return rows.index(below[top]), has_header
     # A title, export details and a row of group names all leave many of the table's columns empty.
     lower = rows[len(rows) // 2 :]
     used = set().union(*(row.filled for row in lower if len(row.cells) <= max(_usual_width(lower), 2)))
@@ -161,6 +197,7 @@ def _find_top(rows: list[Row], expected_names: Set[str]) -> tuple[int, bool]:
 def _numeric_columns(rows: list[Row]) -> dict[int, list[str]]:
     """The cells of each column that holds only numbers and gaps in the first rows."""
     numeric = {}
+    rows = [row for row in rows if len(row.filled) > 1 and not _is_comment(row)] or rows  # notes are not data
     for position in range(_usual_width(rows)):
         cells = [cell for row in rows[:_SAMPLE_LINES] if (cell := row.cell(position)) not in GAPS_AMONG_NUMBERS]
         if cells and all(map(looks_like_number, cells)):
@@ -177,8 +214,13 @@ def _has_names_over_numbers(row: Row, below: list[Row]) -> bool:
     return sum(map(_is_word, cells)) >= 2 and not any(map(looks_like_number, cells))
 
 
+def _folded(row: Row) -> list[str]:
+    return [cell.lstrip("\ufeff").lower() for cell in row.cells]
+
+
 def _holds_names(first: Row, below: list[Row]) -> bool:
-    numeric = _numeric_columns(below[1:] or below)
+    repeats = [row for row in below if _folded(row) == _folded(first)]
+    numeric = _numeric_columns([row for row in below[1:] or below if row not in repeats] or below)
     if any(_is_word(first.cell(position)) for position in numeric):
         return True
     words = [position for position in first.filled if _is_word(first.cells[position])]
@@ -186,7 +228,7 @@ def _holds_names(first: Row, below: list[Row]) -> bool:
     if not words:
         numeric = {position: numeric.get(position, []) for position in sorted(first.filled)}
     if not (numbers := [first.cell(position) for position in numeric if looks_like_number(first.cell(position))]):
-        return 2 * recurring <= len(words) or any(row.cells == first.cells for row in below)
+        return 2 * recurring <= len(words) or bool(repeats)
     return not recurring and _is_scale(numbers) and not _are_all_scales(numeric)
 
 
@@ -206,9 +248,16 @@ def _is_scale(cells: Sequence[str]) -> bool:
     return min(steps) > 0 and (len(set(steps)) == 1 or len(steps) >= 8)
 
 
+def _is_second_header(row: Row, below: list[Row]) -> bool:
+    if _is_comment(row) or not re.search(r"[^-=+:\s]", "".join(row.cells)):
+        return False
+    is_lone_unit = len(row.cells) > len(row.filled) == 1 and row.filled <= _numeric_columns(below).keys()
+    return _has_names_over_numbers(row, below) or (is_lone_unit and any(map(_is_word, row.cells)))
+
+
 def _refuse_second_header(header: Row, body: list[Row]) -> None:
     """Units or more names would turn every column of numbers into text, and only the user can tell them from data."""
-    if len(body) > 3 and body[0].cells != header.cells and _has_names_over_numbers(body[0], body[1:]):
+    if len(body) > 3 and _folded(body[0]) != _folded(header) and _is_second_header(body[0], body[1:]):
         line = body[0].line
         raise GranumError(
             f"Line {line} has words where the rows below it have numbers. Pass header={line} if those are the column "

@@ -42,6 +42,13 @@ def without_gaps(cells: pl.Series) -> pl.Series:
     return cells.set(cells.is_in(_GAPS).fill_null(False), None)
 
 
+def with_leading_signs(values: pl.Series) -> pl.Series:
+    """Accountants write -1.50 as (1.50) or 1.50-."""
+    if not (values.str.ends_with(")") | values.str.ends_with("-")).any():
+        return values
+    return values.str.replace(r"^(?:\(([0-9][0-9.,]*)\)|([0-9][0-9.,]*[.,][0-9]+)-)$", "-${1}${2}")
+
+
 def decimal_marks(values: pl.Series) -> set[str] | None:
     """The decimal marks under which most values are numbers, if that is nearly all; None if they have no mark."""
     filled = values.drop_nulls()

@@ -10,10 +10,11 @@ import polars as pl
 
 from granum.runtime.errors import GranumError
 from granum.table.reading.arff import read_arff
-from granum.table.reading.cells import column_names, data_rows, read_cells, warn_of_short_rows
+from granum.table.reading.cells import column_names, read_cells, warn_of_short_rows
 from granum.table.reading.columns import Typing, typed_columns
 from granum.table.reading.direct import read_directly
 from granum.table.reading.expected import Expected
+from granum.table.reading.extras import data_rows
 from granum.table.reading.json_lines import read_json
 from granum.table.reading.layout import Layout, find_layout
 from granum.table.reading.markers import find_codes, markers_of, suspicion, with_gaps
@@ -129,7 +130,7 @@ def _read_typed(content: Content, expected: Expected) -> pl.DataFrame:
 
 
 def _read_text(content: Content, options: ReadOptions, expected: Expected, keep_cells: bool) -> Reading:
-    layout = find_layout(content, options, expected.keys)
+    content, layout = find_layout(content, options, expected.keys)
     notes = _layout_notes(content, layout)
     renames = expected.renames(column_names(layout))
     names = [renames.get(name, name) for name in column_names(layout)]
@@ -149,7 +150,9 @@ def _layout_notes(content: Content, layout: Layout) -> list[str]:
     notes = []
     if content.encoding not in (None, "utf-8-sig"):
         notes.append(f"encoding {content.encoding}")
-    if layout.separator != ",":
+    if layout.is_aligned:
+        notes.append("columns set apart by spaces")
+    elif layout.separator != ",":
         notes.append(f"separator {layout.separator!r}")
     if layout.header is None:
         notes.append(f"no header, so the columns are column_1 to column_{layout.width}")

@@ -14,12 +14,16 @@ GAPS_AMONG_NUMBERS = GAPS | {
     *("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 }
 
+COMMENT = "# "  # without the space it may be a colour or a rank
+
 GROUP_MARKS = " '\u2019\u00a0\u202f\u2009"  # between thousands, whatever the decimal mark
 FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,"}  # as East Asian keyboards type them
 
 
 def _number(decimal: str, thousands: str) -> str:
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{GROUP_MARKS}][0-9]{{3}})+)"
+    if thousands == ",":
+        whole = f"(?:{whole}|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"  # lakhs and crores
     digits = f"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
     return f"^[-+\u2212]?(?:{digits}(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
 
