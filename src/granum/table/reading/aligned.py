@@ -47,8 +47,7 @@ def with_tabs(text: str, start: int, *, must: bool) -> bytes | None:
     cuts = [(_even_rows(data, cut), cut) for cut in (_words, _phrases)]
     rows, cut = max(cuts, key=lambda found: len(found[0]))
     # Even rows may be so by chance, if a blank cell makes up for a value of two words.
-    by_gutters = _by_gutters(data)
-    if len(by_gutters) > len(rows) or (len(by_gutters) == len(rows) and _width(by_gutters) == _width(rows)):
+    if len(by_gutters := _by_gutters(data)) >= len(rows):
         rows = by_gutters
     if not rows or not _is_table(rows, data):
         if must and (odd := _odd_line(data)):
@@ -64,10 +63,6 @@ def with_tabs(text: str, start: int, *, must: bool) -> bytes | None:
         if len(names) > len(rows[above + 1]) or _NO_DATA.fullmatch(lines[above].lstrip("# ")):
             del rows[above]
     return _written(rows.get(k) or _as_one_cell(line) for k, line in enumerate(lines)).rstrip(b"\n") + b"\n"
-
-
-def _width(rows: Rows) -> int:
-    return len(next(iter(rows.values()), ()))
 
 
 def _as_one_cell(line: str) -> list[str]:
