@@ -223,3 +223,13 @@ def test_ctrl_c_stops_a_fit_that_would_not_end(n_classes, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(X + 20, y)
     assert not hasattr(model, "support_")
+
+
+def test_a_sparse_column_of_a_few_timestamps_is_exact():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 4)) * (random.random((200, 4)) < 0.3)
+    y = X.sum(axis=1) > 0
+    X[X[:, 0] != 0, 0] += 1.7e9
+    model = gr.SVC(gamma=0.5, standardize=False, tol=1e-6)
+    expected = model.fit(X, y).decision_function(X)
+    np.testing.assert_allclose(model.fit(sparse.csr_array(X), y).decision_function(X), expected, atol=1e-4)

@@ -21,6 +21,9 @@ from granum.table.matrix import MatrixView
 from granum.table.scaling import summarize
 from granum.table.targets import counted_as_rows
 
+_FAR = 1e9  # gamma times a square, whose rounding is then a ten-millionth of a kernel value
+_MOST_FAR_COLUMNS = 64  # so that sparse input stays sparse
+
 SHARED_PARAMETERS = """kernel : "rbf", "linear", "poly", "sigmoid" or "precomputed", default "rbf"
         exp(-gamma |x - z|²), x·z, (gamma x·z + coef0)^degree or tanh(gamma x·z + coef0). With "precomputed", X holds
         each row's kernel values with the training rows.
@@ -92,7 +95,7 @@ class KernelMachine(Learner):
     def _learn_matrix(self, table: EncodedTable, weights: Array | None) -> Blocks:
         given = self.kernel == "precomputed"
         self._view, matrix = table.matrix(weights, standardize=self.standardize and not given)
-        self._full = np.empty(0, np.int64) if given else full_columns(matrix)
+        self._full = np.empty(0, np.int64) if given else np.union1d(full_columns(matrix), self._far_columns(matrix))
         if not given:
             return made_dense(matrix, self._full)
         shape = (table.n_rows if table.kept is None else len(table.kept), table.schema.n_columns)
@@ -101,6 +104,15 @@ class KernelMachine(Learner):
                 f"With kernel='precomputed', X must be a dense square of numbers without gaps; got shape {shape}."
             )
         return matrix if table.kept is None else Blocks.of_numbers(matrix.numbers.compress(table.kept, axis=1))
+
+    def _far_columns(self, matrix: Blocks) -> Array:
+        """The sparse columns whose squares would cancel in an RBF distance. Dense ones are subtracted instead."""
+        if matrix.sparse is None or self.kernel != "rbf" or self.gamma == "scale":  # which shrinks with the squares
+            return np.empty(0, np.int64)
+        csr, gamma = matrix.sparse, self._gamma(matrix, None)
+        far = np.flatnonzero(np.square(csr.data, dtype=np.float64) > _FAR / (gamma or 1e-300))
+        columns, counts = np.unique(csr.indices[far].astype(np.int64), return_counts=True)
+        return columns[np.argsort(-counts, kind="stable")[:_MOST_FAR_COLUMNS]]
 
     def _trainer(self, matrix: Blocks, weights: Array | None, cost: float, tol: float, epsilon: float = 0) -> Trainer:
         bounds = np.ones(matrix.n_rows) if weights is None else counted_as_rows(weights)
