@@ -207,3 +207,9 @@ def test_too_little_room_for_histograms_changes_nothing(monkeypatch):
 def test_a_fit_that_diverges_is_refused():
     with pytest.raises(gr.GranumError, match="learning_rate=10"):
         Regressor(400, learning_rate=10, max_leaf_nodes=4).fit(*coarse(200))
+
+
+def test_importances_survive_the_largest_weights():
+    X, y = coarse(200)
+    heavy, heaviest = (Regressor(3).fit(X, y, np.full(200, weight)).feature_importances_ for weight in (1e30, 1e300))
+    np.testing.assert_allclose(heaviest, heavy, atol=1e-3)

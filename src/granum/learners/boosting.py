@@ -26,6 +26,7 @@ from granum.table.encoding import column_position
 from granum.table.schema import Schema
 
 _ROWS_FOR_AUTO_STOPPING = 10_000
+_HEAVIEST = 1e100  # mean weight: beyond it no penalty or leaf size matters, and gains would overflow
 _HOLD_OUT = 1  # the seed's stream
 
 _SHARED_DOCS = """n_estimators : int, default 100
@@ -116,6 +117,8 @@ class _Boosting(Explains):
     def _boost(self, table: EncodedTable, y: Array, weights: Array | None, loss: losses.Loss) -> None:
         if weights is not None and (mean := weights.mean()) < 1:
             weights = weights / mean
+        elif weights is not None and mean > _HEAVIEST:
+            weights = weights * (_HEAVIEST / mean)
         seed, size = root_seed(self.random_state), table.n_rows if weights is None else np.maximum(weights, 1).sum()
         settings = BoostingSettings(
             learning_rate=float(self.learning_rate),
