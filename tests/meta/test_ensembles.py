@@ -314,3 +314,9 @@ def test_members_of_ours_that_are_no_trees_are_saved(member, tmp_path):
     model = gr.AdaBoostClassifier(member, n_estimators=2).fit(X, y)
     gr.save(model, tmp_path / "model.granum")
     np.testing.assert_array_equal(gr.load(tmp_path / "model.granum").predict_proba(X), model.predict_proba(X))
+
+
+def test_boosted_probabilities_of_many_classes_do_not_depend_on_the_batch():
+    X = np.random.default_rng(0).normal(size=(120, 3))
+    model = gr.AdaBoostClassifier(n_estimators=20).fit(X, np.argsort(np.argsort(X[:, 0])) // 10)
+    np.testing.assert_array_equal(np.vstack([model.predict_proba(row[None]) for row in X]), model.predict_proba(X))

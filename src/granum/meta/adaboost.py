@@ -163,7 +163,9 @@ class AdaBoostClassifier(_AdaBoost, Additive, Classifier):
         votes[:, ~self.seen_classes_] = -np.inf
         votes -= votes.max(axis=1, keepdims=True)
         np.exp(votes, out=votes)
-        return np.divide(votes, votes.sum(axis=1, keepdims=True), order="C")
+        # NumPy sums a lone row in another order, which would make its last digit depend on its batch.
+        totals = votes.sum(axis=1, keepdims=True) if len(votes) > 1 else votes.cumsum(axis=1)[:, -1:]
+        return np.divide(votes, totals, order="C")
 
     def _predict_proba(self, table: EncodedTable) -> Array:
         return self._softmax(self._means(table) * self._total_weight())
