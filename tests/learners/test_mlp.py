@@ -164,3 +164,16 @@ def test_ctrl_c_ends_a_long_fit(monkeypatch):
     monkeypatch.setattr(Progress, "advance", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         gr.MLPClassifier(max_iter=10**9, n_iter_no_change=10**9).fit(*noisy())
+
+
+@pytest.mark.parametrize("sizes", [(100,), (20, 20, 20)])
+def test_logistic_units_do_not_stall_at_the_start(sizes):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    y = X[:, 0] * X[:, 1]
+    assert gr.MLPRegressor(sizes, activation="logistic").fit(X, y).score(X, y) > 0.8
+
+
+def test_gradients_too_large_for_adam_are_refused():
+    X, y = noisy(60)
+    with pytest.raises(gr.GranumError, match=r"no longer finite.*sparse"):
+        gr.MLPClassifier().fit(sparse.csr_array(X * 1e25), y)

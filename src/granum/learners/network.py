@@ -251,7 +251,6 @@ def relative_weights(weights: Array | None) -> Array | None:
 
 
 def _finished(training: Training) -> Network:
-    network = training.network()
-    if not all(np.isfinite(layer).all() for layer in network.layers):
+    if training.has_overflowed():
         raise diverged()
-    return network
+    return training.network()

@@ -75,7 +75,8 @@ def run_epochs(
 
 def diverged() -> GranumError:
     return GranumError(
-        "The network's loss is no longer finite. Lower learning_rate_init, or scale the numbers (standardize=True)."
+        "The network's loss or its gradient is no longer finite. Lower learning_rate_init, or scale the numbers "
+        "(standardize=True does so, but not for sparse input)."
     )
 
 

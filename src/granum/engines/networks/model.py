@@ -53,13 +53,16 @@ class Network:
     def start(cls, sizes: Sequence[int], activation: str, random: np.random.Generator, n_sparse: int = 0) -> Self:
         """Glorot's random weights. `sizes` runs from the dense inputs to the outputs, which have no activation."""
 
-        def draw(n_rows: int, n_inputs: int, units: int) -> Array:
-            bound = math.sqrt((2 if activation == "logistic" else 6) / (n_inputs + units))
+        # The logistic function has a quarter of tanh's slope. With less gain, training stalls at its start.
+        gains = [*[4 if activation == "logistic" else 1] * (len(sizes) - 2), 1]
+
+        def draw(n_rows: int, n_inputs: int, units: int, gain: int) -> Array:
+            bound = gain * math.sqrt(6 / (n_inputs + units))
             return (random.random((n_rows, units), np.float32) - np.float32(0.5)) * np.float32(2 * bound)
 
-        layers = [draw(n_inputs + 1, n_inputs, units) for n_inputs, units in pairwise(sizes)]
+        layers = [draw(n + 1, n, units, gain) for (n, units), gain in zip(pairwise(sizes), gains, strict=True)]
         if n_sparse:
-            layers[0] = np.vstack([layers[0], draw(n_sparse, sizes[0] + n_sparse, sizes[1])])
+            layers[0] = np.vstack([layers[0], draw(n_sparse, sizes[0] + n_sparse, sizes[1], gains[0])])
         return cls(tuple(layers), (*[activation] * (len(layers) - 1), "identity"), n_sparse)
 
     @property

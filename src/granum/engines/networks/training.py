@@ -167,6 +167,10 @@ class Training:
         if (most := int(np.sort(lengths)[-self.batch_size :].sum())) > len(self._chains.links):
             self._chains = self._chains._replace(links=np.empty((most, 3), np.int64))
 
+    def has_overflowed(self) -> bool:
+        """Once the square of a gradient is infinite, Adam never moves that weight again."""
+        return not (np.isfinite(self._state.weights).all() and np.isfinite(self._state.squares).all())
+
     def snapshot(self) -> Array:
         return self._state.weights.copy()
 
