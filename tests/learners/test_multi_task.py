@@ -115,3 +115,12 @@ def test_new_tasks_without_names_take_the_next_places():
     model = gr.MultiTaskNetwork(**QUICK).fit(X, X[:, :2]).add_task(X, X[:, 0] - X[:, 1])
     assert model.predict(X).shape == (100, 3)
     assert model.score(X, np.column_stack([X[:, :2], X[:, 0] - X[:, 1]])) > 0.9
+
+
+@pytest.mark.parametrize("unit", [2.0**-20, 2.0**90])
+def test_only_the_ratios_of_the_task_weights_matter(unit):
+    X, y = related(100)
+    plain, scaled = (
+        gr.MultiTaskNetwork(**QUICK, task_weights={"price": u, "grade": 2 * u, "sold": u}).fit(X, y) for u in (1, unit)
+    )
+    pd.testing.assert_frame_equal(scaled.predict(X), plain.predict(X))

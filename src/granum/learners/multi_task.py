@@ -38,7 +38,7 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
     tasks : "classification", "regression" or dict, optional
         What all the targets are, or those that a dict names. The others are inferred.
     task_weights : dict, optional
-        How much the loss of each target counts; 1 for one that it does not name.
+        How much the loss of each target counts; 1 for one that it does not name. Only the ratios matter.
     main_task : str or int, optional
         The target whose held-out loss alone decides when to stop. By default the whole loss does.
     {training parameters}
@@ -104,7 +104,7 @@ class MultiTaskNetwork(SeveralTargets, PredictingNetwork):
 
     def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
         shares = np.array([1.0 if w is None else w for w in by_position(self.task_weights, self._form, "task_weights")])
-        watched = shares
+        watched = shares = shares / (shares.max() or 1)  # `tol` and `alpha` are set against the loss's size
         if self.main_task is not None:
             watched = 1.0 * (np.arange(len(shares)) == self._form.position(self.main_task, "main_task"))
         if not (watched * shares).any():
