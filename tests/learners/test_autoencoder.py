@@ -39,3 +39,11 @@ def test_a_category_that_contradicts_the_numbers_stands_out():
     assert model.input_names_ == ["size", "kind = horse", "kind = mouse"]
     assert model.transform(table).columns.tolist() == ["autoencoder0"]
     assert model.anomaly_score({"size": [10], "kind": ["mouse"]})[0] > 2 * model.anomaly_score(table).max()
+
+
+def test_a_shift_changes_nothing_even_without_standardising():
+    X = np.random.default_rng(0).normal(size=(100, 3)) * [1, 2, 0] + 1.7e9
+    near, far = (gr.Autoencoder(1, **QUICK, standardize=False).fit(Z) for Z in (X - 1.7e9, X))
+    np.testing.assert_array_equal(far.anomaly_score(X), near.anomaly_score(X - 1.7e9))
+    np.testing.assert_allclose(far.anomaly_score(X), np.mean((far.reconstruct(X) - X) ** 2, axis=1), atol=1e-5)
+    assert far.anomaly_score(X[:1] + np.array([0, 0, 50]))[0] > far.anomaly_score(X).max()

@@ -86,6 +86,10 @@ class Autoencoder(Transformer, NetworkLearner):
 
     def _fit(self, table: EncodedTable, y: Any, weights: Array | None) -> None:
         self._view, matrix = table.matrix(weights, standardize=self.standardize, dtype=np.float32)
+        if not self.standardize and len(spread := self._view.spread):
+            # Centred all the same: float32 could not tell apart numbers that are far from zero.
+            self._view = replace(self._view, standardized=True, spread=np.ones_like(spread))
+            matrix = self._view.apply(table, np.float32)
         rows, hidden, seed = network_rows(as_dense_array(matrix)), self._hidden_sizes(), root_seed(self.random_state)
         width = rows.dense.shape[1]
         network = self._new_network(rows, [*hidden, int(self.n_components), *hidden[::-1], width], seed)
