@@ -102,6 +102,7 @@ def test_the_plots_show_the_maps_values_and_keep_names_as_text(topology):
         ax.collections[1].get_offsets(), np.unique(model.transform(table)[:, ::-1], axis=0)[:, ::-1]
     )
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$\\b$", "_a"]
+    assert len(model.plot_components(0, Figure()).axes) == len(model.plot_components([0], Figure()).axes)
     figure = model.plot_components(["kind", "cost in $ or $"], Figure())
     planes = {plane.get_title("left"): plane.collections[0].get_array() for plane in figure.axes[::2]}
     assert list(planes) == ["kind = $\\b$", "kind = _a", "cost in $ or $"]

@@ -243,7 +243,7 @@ class SelfOrganizingMap(Transformer):
             raise GranumError("y labels the rows of X. Pass X too.")
         return draw_u_matrix(ax, self._lattice, distances.ravel(), counts, names)
 
-    def plot_components(self, columns: Sequence[Any] | str | None = None, figure: Any = None) -> Any:
+    def plot_components(self, columns: Sequence[Any] | str | int | None = None, figure: Any = None) -> Any:
         """Draw a small map of each feature's values, and return the Matplotlib figure.
 
         `columns` names columns of the table, or any of `input_names_`. By default, up to 12 that vary most on the map.
@@ -255,7 +255,7 @@ class SelfOrganizingMap(Transformer):
             chosen = np.sort(np.argsort(-self._units.offsets.std(axis=0), kind="stable")[:_MOST_PLANES]).tolist()
         else:
             owners, chosen = schema.feature_columns[self._view.features], []
-            for key in [columns] if isinstance(columns, str) else columns:
+            for key in [columns] if isinstance(columns, str | int | np.integer) else columns:
                 is_feature = key in names and key not in schema.names
                 own = (
                     [names.index(key)]
