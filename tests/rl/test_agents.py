@@ -8,6 +8,7 @@ import threading
 import joblib
 import numpy as np
 import pytest
+from gymnasium.wrappers import TimeLimit
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -215,3 +216,16 @@ def test_continuous_states_are_drawn_with_the_first_part_across():
     (image,) = agent.plot_policy(axes()).images
     assert (image.get_array().tolist(), image.origin) == ([[None, None, None, 1], [None] * 4], "lower")
     assert list(image.get_extent()) == [0, 8, 0, 1]
+
+
+def test_a_time_limit_that_was_put_on_by_hand_is_kept():
+    env = TimeLimit(TimeLimit(Stepped(small_mdp(terminal=None, max_episode_steps=None)), 1200), 1500)
+    agent = rl.QLearning().learn(env, 1300)
+    assert agent.episode_lengths_.tolist() == agent.evaluate(env, 1).lengths.tolist() == [1200]
+
+
+@pytest.mark.parametrize(("method", "found"), [("reset", 0), ("reset", (0, 1)), ("step", (0, 1.0, False, {}))])
+def test_an_environment_in_the_style_of_the_old_gym_is_refused(method, found):
+    setattr(env := Stepped(small_mdp()), method, lambda *_, **__: found)
+    with pytest.raises(gr.GranumError, match=f"environment's {method} must return"):
+        rl.QLearning().learn(env, 5)

@@ -196,3 +196,19 @@ def test_a_slowly_settling_process_is_solved_whether_or_not_leaps_pay(patience, 
     rewards = generator.normal(size=(60, 2, 1))
     plan = rl.value_iteration(rl.MDP(transitions, rewards[..., 0]), 0.998)
     np.testing.assert_allclose(plan.values, slow_values(transitions, rewards, 0.998), atol=1e-5)
+
+
+def test_a_goal_that_would_be_misread_is_not_passed_over():
+    onward, prizes = np.eye(3)[[1, 2, 2], None], [0, 0, 5]
+    with pytest.raises(gr.GranumError, match="a 0 or 1 for each state"):
+        rl.MDP(onward, [1, 1, 1], terminal=[0, 0, 1])
+    with pytest.warns(gr.GranumWarning, match="reward 5 of the terminal state 2 is never paid"):
+        rl.MDP(onward, prizes, terminal=[2])
+    on_arrival = rl.MDP(onward, np.broadcast_to(prizes, onward.shape), terminal=[2])
+    assert rl.value_iteration(on_arrival, 0.5).values.tolist() == [2.5, 5, 0]
+
+
+def test_a_table_takes_the_lowest_time_limit():
+    lake = gymnasium.make("FrozenLake-v1")
+    limits = [(lake, 500), (lake.unwrapped, 50)]
+    assert [rl.MDP.from_gymnasium(gymnasium.wrappers.TimeLimit(*own)).max_episode_steps for own in limits] == [100, 50]

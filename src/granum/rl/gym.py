@@ -56,7 +56,13 @@ def opened(env: Any) -> Iterator[Any]:
 
 
 def time_limit(env: Any) -> int | None:
-    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    """The lowest of its limits. An environment that was wrapped by hand has no `spec` to tell of them."""
+    limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    while isinstance(env, _gymnasium().Wrapper):
+        if isinstance(env, _gymnasium().wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def spaces_of(env: Any, *, observed: bool = True) -> Spaces:

@@ -15,6 +15,7 @@ from granum.rl import gym
 from granum.rl.mdp import EPISODE_STEPS, MDP
 from granum.rl.spaces import Spaces
 from granum.rl.values import as_reward
+from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.seeds import RandomState, generator, root_seed, stream
@@ -56,13 +57,23 @@ class World:
             check_reward(float(env._rewards.max()))
 
     def restart(self) -> Any:
-        observation, _ = self.env.reset() if self._is_seeded else self.env.reset(seed=self.seed)
+        first = self.env.reset() if self._is_seeded else self.env.reset(seed=self.seed)
+        if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], dict | None)):
+            raise _not_as_in_gymnasium("reset", "observation, info", first)
         self._is_seeded = True
-        return self._encode(observation)
+        return self._encode(first[0])
 
     def step(self, state: Any, action: int) -> tuple[Any, float, bool, bool]:
-        observation, reward, ended, cut, _ = self.env.step(action + self._first_action)
+        outcome = self.env.step(action + self._first_action)
+        try:
+            observation, reward, ended, cut, _ = outcome
+        except (TypeError, ValueError):
+            raise _not_as_in_gymnasium("step", "observation, reward, terminated, truncated, info", outcome) from None
         return state if ended else self._encode(observation), self._check_reward(reward), bool(ended), bool(cut)
+
+
+def _not_as_in_gymnasium(method: str, parts: str, found: Any) -> GranumError:
+    return GranumError(f"The environment's {method} must return ({parts}), as in Gymnasium; got {found!r:.80}.")
 
 
 def world_seed(seed: int, *path: int) -> int:

@@ -142,8 +142,8 @@ class MDP:
             warn(f"The policy's values still changed after {MOST_SWEEPS:,} sweeps. Lower gamma.")
         return values
 
-    def reset(self, *, seed: int | None = None) -> tuple[int, dict[str, Any]]:
-        """Begin an episode, as Gymnasium does. Returns the state and an empty dict."""
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        """Begin an episode, as Gymnasium does. Returns the state and an empty dict. `options` is not used."""
         if seed is not None:
             self._stream = stream(root_seed(seed))
         self._state = state = int(

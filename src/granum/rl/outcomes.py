@@ -8,7 +8,7 @@ from scipy import sparse
 
 from granum.engines.episodes.process import row_sums
 from granum.rl.values import LARGEST_REWARD, SUM_TOLERANCE, as_numbers
-from granum.runtime.errors import GranumError
+from granum.runtime.errors import GranumError, warn
 from granum.runtime.kernel import Array
 
 _MOST_ENTRIES = 2**31 - 2
@@ -48,6 +48,8 @@ def from_arrays(transitions: Any, rewards: Any, terminal: Any) -> tuple[Outcomes
     starts, arrivals = np.asarray(matrix.indptr, np.int32), np.asarray(matrix.indices, np.int32)
     paid = _rewards_of(rewards, matrix, n_actions)
     if is_terminal.any():
+        if not _is_sparse(rewards) and np.ndim(rewards) == 1 and len(rewards) == n_states:
+            _warn_of_prizes(as_numbers("rewards", rewards), is_terminal)
         paid[starts[:-1][idle]] = 0
     outcomes = _checked(Outcomes(n_states, n_actions, starts, arrivals, matrix.data, paid, np.zeros(0, bool)))
     if n_states > 1:
@@ -122,6 +124,10 @@ def _terminal_mask(terminal: Any, n_states: int) -> Array:
         raise GranumError(
             f"terminal must list states from 0 to {n_states - 1}, or be {n_states} booleans; got {terminal!r:.80}."
         )
+    if len(given) == n_states > 2 and given.max() <= 1:
+        raise GranumError(
+            f"terminal has a 0 or 1 for each state, but integers name states; got {terminal!r:.80}. Pass booleans."
+        )
     mask[given.astype(np.intp)] = True
     return mask
 
@@ -146,6 +152,16 @@ def _rewards_of(rewards: Any, matrix: Any, n_actions: int) -> Array:
     raise GranumError(
         f"rewards must have shape ({n_states},), ({n_states}, {n_actions}) or that of transitions; got {shape}."
     )
+
+
+def _warn_of_prizes(rewards: Array, is_terminal: Array) -> None:
+    """Textbooks pay for reaching a goal by its own reward. A cost that the other states have too is no such prize."""
+    prizes = np.flatnonzero(is_terminal & (np.abs(rewards) > 0) & ~np.isin(rewards, rewards[~is_terminal]))
+    if len(prizes) and not is_terminal.all():
+        warn(
+            f"The reward {rewards[prizes[0]]:g} of the terminal state {prizes[0]} is never paid, since a state pays "
+            "when it is left. To pay on arrival, give a reward for each transition."
+        )
 
 
 def _checked(outcomes: Outcomes) -> Outcomes:
