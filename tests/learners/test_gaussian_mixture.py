@@ -269,3 +269,26 @@ def test_an_added_class_equals_a_refit(shape):
     assert_same(outputs(model, X), outputs(gr.GaussianMixtureClassifier(**settings).fit(X, y), X), 1e-7)
     with pytest.raises(gr.GranumError, match="already has the class 'a'"):
         model.add_class(X, y)
+
+
+def test_an_empty_column_does_not_spoil_the_first_clusters():
+    X, y = blobs(spread=0.5)
+    padded = np.column_stack([X, np.full(len(X), np.nan)])
+    assert adjusted_rand_score(gr.GaussianMixture(3).fit_predict(padded), y) == 1
+    padded[y == 2, -1] = X[y == 2, 0]  # so it is empty in one class only
+    model = gr.GaussianMixtureClassifier(2).fit(padded, y == 2)
+    assert model.component_classes_.tolist() == [False, False, True, True]
+
+
+def test_unlabelled_rows_are_left_out_when_their_clusters_are_not_the_classes():
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 2000)
+    group = y ^ (random.random(2000) < 0.3)
+    X = random.normal(size=(2000, 6)) + np.column_stack([3 * y, *[3 * group] * 5])
+    labels = np.where(np.arange(2000) < 60, y, np.nan)
+    model, forced, alone = (
+        gr.GaussianMixtureClassifier(covariance_type="diag", unlabeled_weight=w).fit(X, labels) for w in ("auto", 1, 0)
+    )
+    assert (model.unlabeled_weight_, forced.unlabeled_weight_) == (0, 1)
+    assert model.score(X, y) > 0.9 > 0.8 > forced.score(X, y)
+    assert_same(outputs(model, X), outputs(alone, X), 0)

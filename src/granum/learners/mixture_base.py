@@ -33,7 +33,6 @@ from granum.runtime.seeds import RandomState, generator, root_seed
 from granum.table.columns import CategoryColumn, TextColumn
 from granum.table.decoding import decode
 from granum.table.encoded import EncodedTable
-from granum.table.matrix import plan_matrix
 
 if TYPE_CHECKING:
     import polars as pl
@@ -198,8 +197,7 @@ def first_groups(
         table, sample = table.take(rows), sample.take(rows)
     if method == "random" or n_groups == 1:
         return sample._replace(labels=draws.permutation(table.n_rows) % n_groups)
-    view = plan_matrix(table.blocks, table.schema, sample.weights, standardize)
-    points = Points(as_rows(view.build(table.blocks, table.schema, not len(view.gap_features))), sample.weights)
+    points = Points(as_rows(table.matrix(sample.weights, standardize=standardize, by_column=True)[1]), sample.weights)
     centres = choose_start(points, n_groups, draws, spread_out=method != "random_from_data")
     stopping = Stopping(100 if method == "kmeans" else 0, 1e-4, on_error=False)
     return sample._replace(labels=iterate(points, centres, "lloyd", stopping, Progress("", None)).labels)

@@ -1,5 +1,6 @@
 """The generative semi-supervised classifier."""
 
+import math
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -14,15 +15,18 @@ from granum.learners.gaussian_mixture import GaussianComponents
 from granum.learners.mixture_base import first_groups
 from granum.learners.naive_merging import unite_classes
 from granum.learners.new_classes import new_labels
-from granum.learners.parameters import Real, Rule
+from granum.learners.parameters import OneOf, Real, Rule
 from granum.learners.unlabelled import UNLABELLED, SemiSupervised
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.seeds import RandomState, generator, root_seed
+from granum.sampling.partitioning import deal
 from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles
+
+_FOLDS, _ENOUGH_TEST_ROWS = 5, 1000
 
 
 class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
@@ -39,8 +43,9 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
     covariance_type : "full", "tied", "diag" or "spherical", default "full"
         A covariance matrix for each component, one for all, a variance for each component and column, or one for each
         component.
-    unlabeled_weight : float, default 1.0
-        How much an unlabelled row counts beside a labelled one. With 0 the fit is supervised.
+    unlabeled_weight : float or "auto", default "auto"
+        How much an unlabelled row counts beside a labelled one. With 0 the fit is supervised. "auto" is 1, unless
+        cross-validation on the labelled rows does better with 0; that takes up to five more fits.
     shrinkage : float, default 1.0
         Each covariance has as if this many more rows, with the columns independent. It steadies small classes. Unless
         it is 0, a column of whole numbers also has the variance of 1/12 that rounding hides.
@@ -59,7 +64,7 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
     n_jobs : int, optional
         Threads. By default as `granum.config` says, else all cores. The model does not depend on it.
     random_state : int, default 0
-        The seed, which matters only with several components for a class.
+        The seed, for those folds and for several components in a class.
 
     Attributes
     ----------
@@ -71,6 +76,8 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
         The components, as in `GaussianMixture`.
     transduction_ : array
         Each training row's label: its own, or else the most likely.
+    unlabeled_weight_ : float
+        The weight that was used.
     converged_, n_iter_, lower_bound_, lower_bounds_
         Whether EM settled, its iterations, and the mean log likelihood at the last and at each.
     schema_ : Schema
@@ -85,9 +92,13 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
     ['small', 'small', 'small', 'small', 'large', 'large', 'large', 'large']
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {"unlabeled_weight": Real(minimum=0), "shrinkage": Real(minimum=0)}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "unlabeled_weight": Real(minimum=0) | OneOf("auto"),
+        "shrinkage": Real(minimum=0),
+    }
 
-    unlabeled_weight: float
+    unlabeled_weight: float | str
+    unlabeled_weight_: float
     shrinkage: float
     class_weight: Any
     _owners: Array  # each component's class, in order
@@ -98,7 +109,7 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
         n_components: int = 1,
         *,
         covariance_type: Shape = "full",
-        unlabeled_weight: float = 1.0,
+        unlabeled_weight: float | str = "auto",
         shrinkage: float = 1.0,
         reg_covar: float = 1e-6,
         tol: float = 1e-3,
@@ -112,31 +123,53 @@ class GaussianMixtureClassifier(GaussianComponents, SemiSupervised):
         self._keep(locals())
 
     def _fit(self, table: EncodedTable, y: Array, weights: Array | None) -> None:
-        rows, labels, blank = table, y, y == UNLABELLED
-        if blank.any() and self.unlabeled_weight == 0:
-            rows, labels, weights = (
+        wish, blank, codes = self.unlabeled_weight, np.flatnonzero(y == UNLABELLED), y.copy()
+        self.unlabeled_weight_ = float(self._unlabelled_rows_pass(table, y, weights) if wish == "auto" else wish)
+        self._adopt(self._estimate(table, y, weights, self.unlabeled_weight_))
+        if len(blank):
+            codes[blank] = self._likeliest(table, blank)
+        self.transduction_ = self._transduce(table, codes)
+
+    def _unlabelled_rows_pass(self, table: EncodedTable, y: Array, weights: Array | None) -> bool:
+        """Whether hidden labels are found at least as often with the unlabelled rows as without them."""
+        known = np.flatnonzero(y != UNLABELLED)
+        spare = known[np.bincount(y[known])[y[known]] > 1]  # a class's only label is never hidden
+        if len(known) == len(y) or not len(spare):
+            return True
+        folds, lead = deal(y[spare], _FOLDS, generator(root_seed(self.random_state))), 0.0
+        for fold in range(min(_FOLDS, len(spare), math.ceil(_ENOUGH_TEST_ROWS * _FOLDS / len(spare)))):
+            test, codes = spare[folds == fold], y.copy()
+            codes[test] = UNLABELLED
+            for factor, sign in ((1.0, 1), (0.0, -1)):
+                self._mixture = self._estimate(table, codes, weights, factor).mixture
+                is_right = self._likeliest(table, test) == y[test]
+                lead += sign * (is_right if weights is None else weights[test][is_right]).sum()
+        return bool(lead >= 0)
+
+    def _estimate(self, table: EncodedTable, y: Array, weights: Array | None, unlabelled_factor: float) -> Ascent:
+        rows, blank = table, y == UNLABELLED
+        if blank.any() and unlabelled_factor == 0:
+            rows, y, weights = (
                 table.take(np.flatnonzero(~blank)),
                 y[~blank],
                 None if weights is None else weights[~blank],
             )
         self._reading = choose_reading(table, None if table.schema.sparse else "gaussian")
-        sample = self._sample(rows, weights)._replace(labels=labels)
+        sample = self._sample(rows, weights)._replace(labels=y)
         smoothing = Smoothing(float(self.reg_covar), float(self.shrinkage), rounded=bool(self.shrinkage))
         self._maximiser = self._plan(
             rows, sample, self.covariance_type, smoothing, self.n_components * len(self.classes_)
         )
-        if self.unlabeled_weight not in (0, 1):
-            factors = np.where(blank, float(self.unlabeled_weight), 1.0)
+        if unlabelled_factor not in (0, 1):
+            factors = np.where(blank, unlabelled_factor, 1.0)
             sample = sample._replace(weights=factors if sample.weights is None else factors * sample.weights)
         ascent, self._owners = self._learn(rows, sample)
-        self._adopt(ascent)
-        self._weight, codes = sample.weight * (1.0 if weights is None else min(1.0, float(weights.mean()))), y.copy()
-        if blank.any():
-            unlabelled = self._reading.arrange_in_batches(table.blocks.take(np.flatnonzero(blank)))
-            codes[blank] = np.concatenate(
-                [self._by_class(self._mixture.posterior(b)[0]).argmax(axis=1) for b in unlabelled]
-            )
-        self.transduction_ = self._transduce(table, codes)
+        self._weight = sample.weight * (1.0 if weights is None else min(1.0, float(weights.mean())))
+        return ascent
+
+    def _likeliest(self, table: EncodedTable, rows: Array) -> Array:
+        batches = self._reading.arrange_in_batches(table.blocks.take(rows))
+        return np.concatenate([self._by_class(self._mixture.posterior(b)[0]).argmax(axis=1) for b in batches])
 
     def _learn(self, table: EncodedTable, sample: Sample) -> tuple[Ascent, Array]:
         start, owners = self._start(table, sample)
