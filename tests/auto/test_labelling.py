@@ -145,7 +145,7 @@ def test_two_labels_or_all_of_them_are_enough(n_labelled, n_machine):
     table = {"x": [1, 9, 2, 8, 3, 7], "kind": ([False, True] * 3)[:n_labelled] + [None] * (6 - n_labelled)}
     result = gr.machine_label(table, "kind")
     assert (result.n_machine, result.table["kind_label"]) == (n_machine, [False, True] * 3)
-    assert f"{n_labelled} given labels" in str(result)
+    assert ("6 given labels" if n_labelled == 6 else "unknown") in str(result)
 
 
 @pytest.mark.parametrize(
@@ -166,3 +166,14 @@ def test_a_target_that_is_not_partly_labelled_classes_is_refused(labels, message
 def test_a_table_without_names_is_refused():
     with pytest.raises(gr.GranumError, match="dataframe"):
         gr.machine_label(np.ones((5, 2)), 1)
+
+
+def test_one_label_for_each_class_gives_no_estimate_rather_than_zero():
+    table = {"size": [1, 9, 0, 2, 8, 10], "kind": ["small", "big", None, None, None, None]}
+    result = gr.machine_label(table, "kind", estimator=QUICK)
+    assert result.table["kind_label"][2:] == ["small", "small", "big", "big"]
+    assert min(result.table["kind_confidence"]) > 0.55
+    assert (result.n_tested, result.accuracies, result.unlabelled_effect) == (0, {}, None)
+    assert "the accuracy is unknown" in repr(result)
+    table["kind"][2] = "small"
+    assert "only one label (1) count as missed" in repr(gr.machine_label(table, "kind", estimator=QUICK))

@@ -97,6 +97,7 @@ class Labeller(SemiSupervisedWrapper):
         folds = deal(y[known], n_folds, generator(seed, 1))
         n_folds = min(n_folds, math.ceil(_ENOUGH_TEST_ROWS * n_folds / len(known)))
         ways = (False, True) if len(unknown) else (False,)
+        self.testable_ = len(known) > len(self.classes_)  # hiding a class's only label hides the class
 
         def learn(template: SemiSupervised, labelled: Array, unlabelled: Array) -> Any:
             codes = np.concatenate([y[labelled], np.full(len(unlabelled), UNLABELLED, np.int32)])
@@ -126,7 +127,7 @@ class Labeller(SemiSupervisedWrapper):
         return scores - scores.max(axis=1, keepdims=True)
 
     def _guess(self, table: EncodedTable, best: Trial, y: Array, random: np.random.Generator) -> None:
-        temperature = fit_temperature(best.deficits, y[best.rows], np.ones(len(best.rows)))
+        temperature = fit_temperature(best.deficits, y[best.rows], np.ones(len(best.rows))) if self.testable_ else 1.0
         self.held_out_confidence_ = probabilities(best.deficits, temperature).max(axis=1)
         shares = probabilities(self._deficits(self.model_, table), temperature)
         self.guesses_, self.confidence_ = shares.argmax(axis=1), shares.max(axis=1)

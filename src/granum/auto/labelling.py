@@ -39,6 +39,7 @@ class MachineLabels:
     accuracy: float
     accuracy_interval: tuple[float, float]
     n_tested: int
+    n_lone_labels: int
     baseline_accuracy: float
     accuracies: dict[str, tuple[float, float | None]]
     unlabelled_effect: Effect | None
@@ -57,6 +58,10 @@ class MachineLabels:
                 f"cross-validation on {self.n_tested:,} given labels. The commonest class alone gets "
                 f"{self.baseline_accuracy:.0%}."
             ]
+            if self.n_lone_labels:
+                lines[-1] += f" Classes with only one label ({self.n_lone_labels:,}) count as missed."
+        elif self.n_lone_labels == self.n_expert:
+            lines += ["Each class has only one label, so none can be held out, and the accuracy is unknown."]
         else:
             lines += [
                 "No held-out row reached the least confidence, so the accuracy of the machine's labels is unknown."
@@ -167,8 +172,8 @@ def _with_columns(table: Any, added: dict[str, list[Any]]) -> Any:
 
 def _account(labeller: Labeller, table: Any, names: AddedNames) -> MachineLabels:
     best, given = labeller.best_, labeller.codes_[labeller.codes_ >= 0]
-    trials = {(trial.name, trial.uses_unlabelled): trial for trial in labeller.trials_}
-    is_right = best.is_right[labeller.held_out_confidence_ >= labeller.min_confidence]
+    trials = {(trial.name, trial.uses_unlabelled): trial for trial in labeller.trials_ if labeller.testable_}
+    is_right = best.is_right[(labeller.held_out_confidence_ >= labeller.min_confidence) & labeller.testable_]
     n_machine = int(np.count_nonzero(labeller.confidence_ >= labeller.min_confidence))
     tried_both = (best.name, True) in trials
     return MachineLabels(
@@ -183,6 +188,7 @@ def _account(labeller: Labeller, table: Any, names: AddedNames) -> MachineLabels
         accuracy=float(is_right.mean()) if len(is_right) else np.nan,
         accuracy_interval=_wilson_interval(int(is_right.sum()), len(is_right)),
         n_tested=len(is_right),
+        n_lone_labels=int(np.count_nonzero(np.bincount(given) == 1)),
         baseline_accuracy=float(np.bincount(given).max() / len(given)),
         accuracies={
             name: (trials[name, False].accuracy, trials[name, True].accuracy if tried_both else None)

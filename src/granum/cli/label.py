@@ -86,7 +86,8 @@ def _show_result(result: "MachineLabels") -> None:
         (name, *("" if accuracy is None else f"{accuracy:.1%}" for accuracy in pair))
         for name, pair in result.accuracies.items()
     ]
-    show_table([("held-out accuracy", "labelled rows alone", "with unlabelled rows"), *rows], numbers_from=1)
-    show()
+    if rows:
+        show_table([("held-out accuracy", "labelled rows alone", "with unlabelled rows"), *rows], numbers_from=1)
+        show()
     for line in repr(result).split("\n"):
         show(line)
