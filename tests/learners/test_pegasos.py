@@ -100,3 +100,12 @@ def test_a_bad_batch_is_refused_and_changes_nothing():
     with pytest.raises(gr.GranumError, match="balanced"):
         model.set_params(class_weight="balanced").partial_fit(*TWO_ROWS)
     np.testing.assert_array_equal(model.coef_, before)
+
+
+@pytest.mark.parametrize("size", [1, 50])
+def test_a_number_that_is_constant_in_the_first_batch_still_counts(size):
+    y = np.random.default_rng(0).integers(0, 2, 200) * (np.arange(200) >= 50)
+    X, model = 1.7e9 + 1000.0 * y[:, None], gr.PegasosClassifier(alpha=0.02)
+    for start in range(0, 200, size):
+        model.partial_fit(X[start : start + size], y[start : start + size], classes=[0, 1])
+    assert model.score(X, y) == 1

@@ -1,5 +1,6 @@
 """A linear support vector machine that learns a few rows at a time."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from granum.runtime.seeds import RandomState, root_seed
 from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles
+from granum.table.matrix import MatrixView, plan_matrix
 from granum.table.values import Values
 
 _PASSES, _LEAST_STEPS = 100, 10_000
@@ -106,7 +108,8 @@ class PegasosClassifier(LinearClassifier):
         """Make one pass over one more batch of rows.
 
         The first batch fixes the columns' roles, levels, words and scales, and the classes: if it lacks any, list them
-        all in `classes`. With `average`, later steps count for more in the mean.
+        all in `classes`. A number that is constant in it gets its scale when it first varies. With `average`, later
+        steps count for more in the mean.
         """
         if self.class_weight == "balanced":
             raise GranumError("class_weight='balanced' needs every row at once. Give partial_fit a dict of weights.")
@@ -126,6 +129,7 @@ class PegasosClassifier(LinearClassifier):
             if table.n_rows:
                 codes = draft._encode_target(labels)
                 weights = draft._weigh(codes, targets.check_weights(sample_weight, table.n_rows))
+                draft._view = _with_late_scales(draft._view, table, weights)
                 draft._descend(draft._view.apply(table), codes, weights, None)
 
         return self._replace_model(go_on if self.__sklearn_is_fitted__() else start)
@@ -185,3 +189,19 @@ class PegasosClassifier(LinearClassifier):
         last, lines = vars(self).get("_last"), self._lines
         if last is None or (last.slopes.shape, last.centre.shape) != (lines.slopes.shape, lines.centre.shape):
             raise GranumError("The PegasosClassifier's last iterate does not match its coefficients.")
+
+
+def _with_late_scales(view: MatrixView, table: EncodedTable, weights: Array | None) -> MatrixView:
+    """A number that has been constant has no slope yet, so this batch is free to give it a scale."""
+    idle = (view.spread == 0) & view.standardized
+    if not idle.any():
+        return view
+    own = plan_matrix(table.blocks, table.schema, weights, standardize=True)
+    varies, is_known = idle & (own.spread > 0), ~np.isnan(table.blocks.numbers).all(axis=0)
+    step = np.where(idle & is_known, np.abs((own.anchor - view.anchor) + (own.mean - view.mean)), view.spread)
+    return replace(
+        view,
+        anchor=np.where(varies, own.anchor, view.anchor),
+        mean=np.where(varies, own.mean, view.mean),
+        spread=np.where(varies, own.spread, step),
+    )
