@@ -276,3 +276,10 @@ def test_models_that_cannot_merge_say_why(other, settings, cause):
 def test_settings_that_do_not_fit_the_table_are_refused(settings, cause):
     with pytest.raises(gr.GranumError, match=cause):
         gr.NaiveBayes(**settings).fit(*untidy())
+
+
+def test_priors_for_classes_yet_to_come_ask_for_the_classes():
+    model = gr.NaiveBayes(priors=[0.2, 0.8])
+    with pytest.raises(gr.GranumError, match="List them all in `classes`"):
+        model.partial_fit([[1.0], [2.0]], ["a", "a"])
+    assert model.partial_fit([[1.0], [2.0]], ["a", "a"], classes=["a", "b"]).classes_.tolist() == ["a", "b"]

@@ -180,7 +180,10 @@ class NaiveBayes(Classifier):
             batch._earlier = earlier[0] if earlier else None
             summary = batch.fit(X, y, sample_weight)._summary()
             summary = merge_summaries([*earlier, summary], self.distributions) if earlier else summary
-            draft._adopt(summary if classes is None else with_classes(summary, targets.encode_labels(classes)[1]))
+            summary = summary if classes is None else with_classes(summary, targets.encode_labels(classes)[1])
+            if self.priors is not None and len(self.priors) > len(summary.classes):
+                raise GranumError("priors has more shares than there are classes so far. List them all in `classes`.")
+            draft._adopt(summary)
 
         return self._replace_model(work)
 
