@@ -56,3 +56,9 @@ def test_cross_validation_scores_the_labelled_rows_only():
     rows, y = load_iris(return_X_y=True)
     labels = np.where(np.arange(150) % 2, np.array(["a", "b", "c"], object)[y], None)
     assert cross_val_score(gr.SelfTrainingClassifier(), rows, labels, cv=gr.SemiRandomKFold()).mean() > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_foreign_learner_that_says_nan_is_named():
+    with pytest.raises(gr.GranumError, match="LabelSpreading gave no probabilities"):
+        gr.SelfTrainingClassifier(semi_supervised.LabelSpreading(), unlabeled=-1).fit(1000 * X, MARKED)

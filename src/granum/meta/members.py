@@ -154,7 +154,13 @@ class Wrapper(Learner):
             return member.predict_proba(_only(features, table))
         else:
             said = np.asarray(member.predict_proba(self._foreign_input(member, table, features)), np.float64)
-            shares[:, np.asarray(member.classes_, np.intp)] = said / said.sum(axis=1, keepdims=True)
+            totals = said.sum(axis=1, keepdims=True)
+            if n_bad := np.count_nonzero(~(np.isfinite(totals) & (totals > 0))):
+                raise GranumError(
+                    f"{type(member).__name__} gave no probabilities for {n_bad:,} of {len(said):,} rows. Check its "
+                    "settings, or put it in a Pipeline that scales the columns."
+                )
+            shares[:, np.asarray(member.classes_, np.intp)] = said / totals
         return shares
 
     def _map_members(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
