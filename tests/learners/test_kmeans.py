@@ -219,3 +219,9 @@ def test_an_unrelated_date_does_not_hide_the_groups():
 def test_a_dataframe_of_first_centres_is_matched_by_name():
     table = pd.DataFrame({"a": [0.0, 1, 10, 11], "b": [10.0, 11, 0, 1]})
     assert gr.KMeans(2, init=table.loc[[0, 2], ["b", "a"]]).fit(table).labels_.tolist() == [0, 0, 1, 1]
+
+
+def test_a_column_that_varies_only_after_the_first_batch_is_named():
+    model = gr.KMeans(2, standardize=True).partial_fit({"a": [1, 2, 8, 9], "b": [0, 0, 0, 0]})
+    with pytest.warns(gr.GranumWarning, match="'b' did not vary in the first batch"):
+        model.partial_fit({"a": [1, 9], "b": [0, 50]})

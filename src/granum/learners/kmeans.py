@@ -18,7 +18,7 @@ from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.runtime.seeds import RandomState, generator, root_seed
 from granum.table.encoded import EncodedTable
-from granum.table.encoding import Roles
+from granum.table.encoding import Roles, warn_of_woken_columns
 from granum.table.matrix import MatrixView
 from granum.table.targets import check_weights
 
@@ -195,6 +195,7 @@ class KMeans(Clusterer, Transformer):
 
         def absorb(table: EncodedTable) -> dict[str, Any]:
             points = self._points(table, sample_weight)
+            warn_of_woken_columns(table, self._view)
             centres = self._centres.absorb(points) if table.n_rows else self._centres
             labels = centres.label(points)
             return {"_centres": centres, "labels_": labels, "inertia_": squared_error(points, centres.offsets, labels)}

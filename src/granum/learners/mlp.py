@@ -12,12 +12,12 @@ from granum.learners.base import Classifier, Regressor, Supervised
 from granum.learners.network import PredictingNetwork, relative_weights
 from granum.learners.network_inputs import input_rows, plan_inputs
 from granum.learners.network_tasks import NetworkTask, start_numbers_at_their_means
-from granum.runtime.errors import GranumError, warn
+from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState, root_seed
 from granum.table import targets
 from granum.table.encoded import EncodedTable
-from granum.table.encoding import Roles, check_not_empty, listing, warn_of_set_aside
+from granum.table.encoding import Roles, check_not_empty, warn_of_set_aside, warn_of_woken_columns
 from granum.table.source import open_table
 from granum.table.values import Values
 
@@ -56,7 +56,7 @@ class _Perceptron(PredictingNetwork, Supervised):
                 source, target, weights = source.take(kept), target[kept], weights[kept]
             if self.__sklearn_is_fitted__():
                 rows = input_rows(self._view, table := self._encode(source))
-                self._warn_of_woken_columns(table)
+                warn_of_woken_columns(table, self._view)
             else:
                 table = draft._learn_encoding(source, weights)
                 warn_of_set_aside(table.schema)
@@ -71,13 +71,6 @@ class _Perceptron(PredictingNetwork, Supervised):
             )
 
         return self._replace_model(work)
-
-    def _warn_of_woken_columns(self, table: EncodedTable) -> None:
-        if self._view.standardized and len(flat := np.flatnonzero(self._view.spread == 0)):
-            woken = flat[(np.abs(table.blocks.numbers[:, flat] - self._view.anchor[flat]) > 0).any(axis=0)]
-            if len(woken):
-                names = listing([table.feature_names[feature] for feature in woken])
-                warn(f"{names} did not vary in the first batch, and so have no effect. Start with a larger batch.")
 
     def _in_user_units(self) -> tuple[list[Array], list[Array]]:
         self._schema()

@@ -16,6 +16,7 @@ from granum.runtime.threads import parallel_map
 from granum.table.columns import CategoryColumn, Column, IgnoredColumn, Lost, NumberColumn, TextColumn
 from granum.table.encoded import EncodedTable
 from granum.table.machine_columns import ADDED, machine_columns
+from granum.table.matrix import MatrixView
 from granum.table.roles import BY_REQUEST, ROLES, infer_column, integer_offset
 from granum.table.schema import Schema, position_name
 from granum.table.source import Source, checked_csr, float_type, open_table
@@ -87,6 +88,15 @@ def check_not_empty(source: Source) -> None:
         raise GranumError(f"X has no rows (shape={shape}), so there is nothing to learn from.")
     if not source.n_columns:
         raise GranumError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def warn_of_woken_columns(table: EncodedTable, view: MatrixView) -> None:
+    """For a later batch, when the first has fixed the scales."""
+    if view.standardized and len(flat := np.flatnonzero(view.spread == 0)):
+        woken = flat[(np.abs(table.blocks.numbers[:, flat] - view.anchor[flat]) > 0).any(axis=0)]
+        if len(woken):
+            names = listing([table.feature_names[feature] for feature in woken])
+            warn(f"{names} did not vary in the first batch, and so have no effect. Start with a larger batch.")
 
 
 def warn_of_set_aside(schema: Schema) -> None:
