@@ -2,6 +2,8 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+from gymnasium.envs.toy_text import FrozenLakeEnv
+from gymnasium.error import DependencyNotInstalled
 
 import granum as gr
 from granum.cli import main
@@ -71,3 +73,19 @@ def test_resuming_adds_steps_and_no_steps_only_evaluates(run):
 def test_a_mistake_gets_one_line_and_writes_nothing(run, line, message):
     status, out, err = run(f"rl {line}")
     assert (status, out, err.count("\n"), message in err, list(Path().iterdir())) == (1, "", 1, True, [])
+
+
+def test_a_resumed_agent_keeps_what_it_was_built_with(run):
+    car = "rl MountainCar-v0 --steps 10 --episodes 1"
+    run(f"{car} --set bins=5 -o a.granum")
+    assert run(f"{car} --set bins=5 --resume a.granum")[0] == 0
+    assert "was built with bins=5" in run(f"{car} --set bins=50 --resume a.granum")[2]
+
+
+def test_what_gymnasium_finds_while_it_runs_gets_one_line(run, monkeypatch):
+    def reset(self, *, seed=None, options=None):
+        raise DependencyNotInstalled("pygame is not installed")
+
+    monkeypatch.setattr(FrozenLakeEnv, "reset", reset)
+    status, _, err = run("rl FrozenLake --steps 10")
+    assert (status, err) == (1, "granum: error: Gymnasium cannot run 'FrozenLake': pygame is not installed\n")

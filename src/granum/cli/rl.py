@@ -18,6 +18,7 @@ AgentName = Literal[
     "q-learning", "sarsa", "td-lambda", "dyna", "prioritized-sweeping", "bandit", "reinforce", "reward-penalty"
 ]
 _CLASSES = {"td-lambda": "TDLambda", "reward-penalty": "RewardPenaltyNetwork"}
+_READ_ONCE = ("n_states", "bins", "bounds", "initial_value", "hidden_layer_sizes", "activation", "random_state")
 _COMPILED_STEPS, _STEPS = 1_000_000, 200_000
 
 
@@ -75,9 +76,9 @@ def rl(
     check_parameter("--seed", seed, Integer(0))
     check_parameter("--max-episode-steps", max_episode_steps, EPISODE_STEPS)
     options = {"max_episode_steps": max_episode_steps} | _pairs("--env-option", env_option)
-    with gym.make(env, **options) as world:
+    with gym.make(env, **options) as world, gym.reporting_errors(env):
         learner = _resumed(resume, agent) if resume else _class_of(agent or _usual_agent(world))(random_state=seed)
-        _configure(learner, _pairs("--set", setting))
+        _configure(learner, _pairs("--set", setting), is_resumed=resume is not None)
         is_saved = steps != 0 or output is not None
         output = output or resume or Path(f"{env.rpartition(':')[2].replace('/', '-')}-{type(learner).__name__}.granum")
         _check_outputs(output if is_saved else None, plot, resume)
@@ -146,11 +147,13 @@ def _resumed(path: Path, name: str | None) -> "Agent":
     return found
 
 
-def _configure(learner: "Agent", settings: dict[str, Any]) -> None:
+def _configure(learner: "Agent", settings: dict[str, Any], *, is_resumed: bool) -> None:
     known = learner.get_params()
-    for name in settings:
+    for name, value in settings.items():
         if name not in known:
             raise GranumError(f"{type(learner).__name__} has no parameter {name!r}. It has {', '.join(known)}.")
+        if is_resumed and name in _READ_ONCE and repr(value) != repr(known[name]):
+            raise GranumError(f"The saved agent was built with {name}={known[name]!r}. To change it, drop --resume.")
     learner.set_params(**settings)
 
 

@@ -40,6 +40,7 @@ def make(name: str, **options: Any) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # the error for a version that is gone says the same
+            warnings.filterwarnings("ignore", ".*Using the latest versioned")  # which is what a bare name asks for
             return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
         raise GranumError(f"Gymnasium cannot make {name!r}: {error}") from None
@@ -53,6 +54,15 @@ def opened(env: Any) -> Iterator[Any]:
         return
     with make(env) as made:
         yield made
+
+
+@contextmanager
+def reporting_errors(name: str) -> Iterator[None]:
+    """Gymnasium finds some faults, such as a missing package, only once the environment runs."""
+    try:
+        yield
+    except _gymnasium().error.Error as error:
+        raise GranumError(f"Gymnasium cannot run {name!r}: {error}") from None
 
 
 def time_limit(env: Any) -> int | None:
