@@ -258,7 +258,7 @@ class SelfOrganizingMap(Transformer):
             for key in [columns] if isinstance(columns, str | int | np.integer) else columns:
                 is_feature = key in names and key not in schema.names
                 own = (
-                    [names.index(key)]
+                    [names.index(str(key))]
                     if is_feature
                     else np.flatnonzero(owners == column_position(key, schema.names, "columns"))
                 )
