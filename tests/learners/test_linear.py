@@ -216,3 +216,12 @@ def test_rows_that_cross_the_margin_do_not_end_the_fit_early(seed):
     X, y = np.eye(4)[codes].reshape(1500, -1), kind % 2
     model, tight = (gr.LinearSVC(C=100, standardize=False, tol=tol).fit(X, y) for tol in (1e-4, 1e-12))
     assert objective(model, X, y) == pytest.approx(objective(tight, X, y), rel=1e-4)
+
+
+def test_a_class_weight_of_zero_drops_the_class_without_naming_the_others():
+    X, y = np.arange(9.0)[:, None], np.repeat(["a", "b", "c"], 3)
+    model = gr.LogisticRegression(class_weight={"a": 0}).fit(X, y)
+    assert model.classes_.tolist() == ["b", "c"]
+    np.testing.assert_allclose(model.coef_, gr.LogisticRegression().fit(X[3:], y[3:]).coef_)
+    with pytest.raises(gr.GranumError, match="names 'A'"):
+        gr.LogisticRegression(class_weight={"A": 0}).fit(X, y)

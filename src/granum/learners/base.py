@@ -136,7 +136,7 @@ class Learner(Configured):
         target, weights = self._encode_kept(labels, given, kept)
         if weights is not None and not weights.all():  # a class has no weight
             kept[kept] = weights > 0
-            target, weights = self._encode_kept(labels, given, kept)
+            target, weights = None if labels is None else self._encode_target(labels.take(kept)), weights[weights > 0]
         dropped = not kept.all()
         rows = source.take(np.flatnonzero(kept)) if dropped else source
         table = self._learn_encoding(rows, weights)
