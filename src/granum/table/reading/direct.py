@@ -6,6 +6,7 @@ The result is always the one that reading every cell as text would have given.
 import re
 from collections import Counter
 from collections.abc import Callable
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,8 @@ def read_directly(content: Content, layout: Layout, typing: Typing) -> pl.DataFr
         return None
     if n_doubtful and not _are_in_text(n_doubtful, table, layout):
         return None
-    with_nan = (column for column in table if column.dtype == pl.Float64 and np.isnan(column.sum()))
-    return table.with_columns(column.fill_nan(None) for column in with_nan)
+    with_nan = [column.fill_nan(None) for column in table if column.dtype == pl.Float64 and isnan(column.sum())]
+    return table.with_columns(with_nan) if with_nan else table
 
 
 def _guess_types(layout: Layout, typing: Typing) -> tuple[dict[str, Any], dict[str, str]]:

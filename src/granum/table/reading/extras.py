@@ -50,7 +50,7 @@ def may_hold_extras(table: pl.DataFrame, layout: Layout) -> bool:
     last = _texts(table.row(-1))
     written = [row.cells for row in layout.sample[:2]]
     return (
-        any(re.match(_SUMMARY, cell) for cell in (*_texts(table.row(0)), *last))
+        any(isinstance(cell, str) and re.match(_SUMMARY, cell) for cell in (*table.row(0), *table.row(-1)))
         or not last[0]
         or _may_be_footnote(last)
         or (len(written) > 1 and _is_rule(*written))

@@ -6,13 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from granum.runtime.errors import GranumError
 from granum.table.reading.aligned import may_be_aligned, with_tabs
 from granum.table.reading.expected import name_key
-from granum.table.reading.limits import check_shape
+from granum.table.reading.limits import MOST_COLUMNS, check_shape
 from granum.table.reading.options import ReadOptions
 from granum.table.reading.source import Content
 from granum.table.reading.spellings import COMMENT, GAPS_AMONG_NUMBERS, looks_like_number
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> set[int]:
-        return {position for position, cell in enumerate(self.cells) if cell}
+        return set(compress(range(len(self.cells)), self.cells))
 
     def cell(self, position: int) -> str:
         return self.cells[position] if position < len(self.cells) else ""
@@ -175,7 +175,8 @@ def _find_top(rows: list[Row], expected_names: Set[str]) -> tuple[int, bool]:
         return rows.index(below[top]), has_header
     # A title, export details and a row of group names all leave many of the table's columns empty.
     lower = rows[len(rows) // 2 :]
-    used = set().union(*(row.filled for row in lower if len(row.cells) <= max(_usual_width(lower), 2)))
+    width = max(_usual_width(lower), 2)
+    used = set().union(*(row.filled for row in lower if len(row.cells) <= width))
     top = next((index for index, row in enumerate(rows) if len((row.filled | {0}) & used) > 0.6 * len(used)), 0)
     if (below := rows[top + 1 : top + 2]) and below[0].filled > rows[top].filled | {0}:
         top += _has_names_over_numbers(below[0], rows[top + 2 :])
@@ -194,11 +195,11 @@ def _find_top(rows: list[Row], expected_names: Set[str]) -> tuple[int, bool]:
     return top, has_header
 
 
-def _numeric_columns(rows: list[Row]) -> dict[int, list[str]]:
+def _numeric_columns(rows: list[Row], most: int = MOST_COLUMNS) -> dict[int, list[str]]:
     """The cells of each column that holds only numbers and gaps in the first rows."""
     numeric = {}
-    rows = [row for row in rows if len(row.filled) > 1 and not _is_comment(row)] or rows  # notes are not data
-    for position in range(_usual_width(rows)):
+    rows = [row for row in rows if any(row.cells[1:]) and not _is_comment(row)] or rows  # notes are not data
+    for position in range(min(_usual_width(rows), most)):
         cells = [cell for row in rows[:_SAMPLE_LINES] if (cell := row.cell(position)) not in GAPS_AMONG_NUMBERS]
         if cells and all(map(looks_like_number, cells)):
             numeric[position] = cells
@@ -214,15 +215,18 @@ def _has_names_over_numbers(row: Row, below: list[Row]) -> bool:
     return sum(map(_is_word, cells)) >= 2 and not any(map(looks_like_number, cells))
 
 
-def _folded(row: Row) -> list[str]:
-    return [cell.lstrip("\ufeff").lower() for cell in row.cells]
+def _is_repeat(row: Row, header: Row) -> bool:
+    pairs = zip_longest(row.cells, header.cells, fillvalue="")
+    return all(cell.lstrip("\ufeff").lower() == name.lower() for cell, name in pairs)
 
 
 def _holds_names(first: Row, below: list[Row]) -> bool:
-    repeats = [row for row in below if _folded(row) == _folded(first)]
-    numeric = _numeric_columns([row for row in below[1:] or below if row not in repeats] or below)
-    if any(_is_word(first.cell(position)) for position in numeric):
-        return True
+    repeats = [row for row in below if _is_repeat(row, first)]
+    data = [row for row in below[1:] or below if row not in repeats] or below
+    for most in (_SAMPLE_LINES, MOST_COLUMNS):  # the first columns settle most wide tables
+        numeric = _numeric_columns(data, most)
+        if any(_is_word(first.cell(position)) for position in numeric):
+            return True
     words = [position for position in first.filled if _is_word(first.cells[position])]
     recurring = sum(any(row.cell(position) == first.cells[position] for row in below) for position in words)
     if not words:
@@ -249,15 +253,15 @@ def _is_scale(cells: Sequence[str]) -> bool:
 
 
 def _is_second_header(row: Row, below: list[Row]) -> bool:
-    if _is_comment(row) or not re.search(r"[^-=+:\s]", "".join(row.cells)):
+    if _is_comment(row) or not any(map(_is_word, row.cells)) or not re.search(r"[^-=+:\s]", "".join(row.cells)):
         return False
     is_lone_unit = len(row.cells) > len(row.filled) == 1 and row.filled <= _numeric_columns(below).keys()
-    return _has_names_over_numbers(row, below) or (is_lone_unit and any(map(_is_word, row.cells)))
+    return _has_names_over_numbers(row, below) or is_lone_unit
 
 
 def _refuse_second_header(header: Row, body: list[Row]) -> None:
     """Units or more names would turn every column of numbers into text, and only the user can tell them from data."""
-    if len(body) > 3 and _folded(body[0]) != _folded(header) and _is_second_header(body[0], body[1:]):
+    if len(body) > 3 and not _is_repeat(body[0], header) and _is_second_header(body[0], body[1:]):
         line = body[0].line
         raise GranumError(
             f"Line {line} has words where the rows below it have numbers. Pass header={line} if those are the column "

@@ -9,9 +9,8 @@ import polars as pl
 from granum.table.reading.markers import without_markers
 from granum.table.reading.spellings import GAPS
 
-SPACES = " \t\u00a0\u202f\u3000"
-
 _GAPS = sorted(GAPS)
+_COMBINING = r"[\p{M}\u1160-\u11ff]"  # accents, and the parts of Hangul syllables
 _PROBE_CELLS = 2048
 _DOMINANCE = 4  # how many times commoner than a slip its usual spelling is, at least
 
@@ -25,9 +24,10 @@ class Tidied:
 
 
 def trimmed(cells: pl.Series, is_ascii: bool) -> pl.Series:
-    cells = cells.str.strip_chars(SPACES)
-    is_ascii = is_ascii or cells.str.len_bytes().sum() == cells.str.len_chars().sum()
-    return cells if is_ascii else cells.str.normalize("NFC")
+    cells = cells.str.strip_chars()
+    if is_ascii or not cells.filter(cells.str.len_bytes() != cells.str.len_chars()).str.contains(_COMBINING).any():
+        return cells
+    return cells.str.normalize("NFC")
 
 
 def tidied(
@@ -35,6 +35,8 @@ def tidied(
 ) -> Tidied:
     """`markers` are the user's own, `kept` values stay as they are, and `levels` are those that a model knows."""
     probe = cells.gather_every(len(cells) // _PROBE_CELLS + 1).drop_nulls()
+    if levels is None and not markers and _are_tidy_timestamps(cells, probe):
+        return Tidied(cells)
     is_category = levels is not None or len(cells) <= _PROBE_CELLS or probe.n_unique() <= 0.95 * len(probe)
     written = cells.unique().drop_nulls() if is_category else cells  # so each spelling is looked at once
     values = trimmed(written, is_ascii)
@@ -44,11 +46,19 @@ def tidied(
     if not is_category:
         return Tidied(values, bool(gaps - {""}))
     cells = _replaced(cells, written, values)
-    spellings = values.drop_nulls().unique()
+    spellings = written if values.equals(written) else values.drop_nulls().unique()
     respelled, apart = _slips(cells, spellings) if levels is None else (_as_known(spellings, levels), [])
     if respelled := {rare: usual for rare, usual in sorted(respelled.items()) if rare not in kept}:
         cells = _replaced(cells, pl.Series(list(respelled)), pl.Series(list(respelled.values())))
     return Tidied(cells, bool(gaps - {""}), respelled, apart)
+
+
+def _are_tidy_timestamps(cells: pl.Series, probe: pl.Series) -> bool:
+    """They have no letter case, and one length rules out markers and padding."""
+    if len(cells) <= _PROBE_CELLS or probe.is_empty() or not probe.str.contains(r"^\d[\d/.:+TZ -]{6,}[\dZ]$").all():
+        return False
+    lengths = cells.str.len_bytes()
+    return lengths.min() == lengths.max()
 
 
 def _replaced(cells: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
@@ -57,7 +67,7 @@ def _replaced(cells: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
 
 
 def _gaps_among(values: pl.Series, levels: list[str] | None) -> set[str]:
-    short = values.filter(values.str.len_bytes() <= max(map(len, GAPS)))
+    short = values.filter(values.str.len_bytes() <= max(map(len, GAPS))) if len(values) > _PROBE_CELLS else values
     found = set(short.filter(short.is_in(_GAPS)).unique())
     if levels is not None:
         return found - (set(levels) - {""})
@@ -72,8 +82,8 @@ def _has_two_letter_codes(cells: pl.Series) -> bool:
 
 def _keys(spellings: pl.Series) -> pl.Series:
     """What is left without letter case, letter width, spacing and a closing full stop."""
-    folded = spellings.str.normalize("NFKC").str.to_lowercase()
-    return folded.str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_suffix(".")
+    folded = pl.first().str.normalize("NFKC").str.to_lowercase()
+    return spellings.to_frame().select(folded.str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_suffix(".")).to_series()
 
 
 def _by_key(spellings: pl.Series) -> dict[str, list[str]]:
