@@ -74,6 +74,17 @@ def test_case_that_may_mean_something_is_kept():
     assert "'MB' and 'mB' in 'unit'" in found.notes[0]
 
 
+def test_a_slip_in_json_is_kept_and_pointed_out():
+    found = read_file(io.StringIO('{"k": "yes"}\n{"k": "no"}\n' * 9 + '{"k": "YES"}'), None, ReadOptions())
+    assert (found.table.item(-1, 0), "'YES' and 'yes' in 'k'" in found.notes[0]) == ("YES", True)
+
+
+@pytest.mark.parametrize("late", ["NA", " 2024-01-05"])
+def test_a_long_column_of_dates_is_tidied_to_its_last_cell(late):
+    days = reading({"day": ["2024-01-05"] * 5001 + [late], "n": range(5002)}).table["day"]
+    assert days.drop_nulls().unique().to_list() == ["2024-01-05"]
+
+
 def test_a_models_spelling_wins_however_common_another_is():
     schema = learn_encoding({"k": ["yes", "no", "mB", "MB"]}).schema
     with pytest.warns(gr.GranumWarning, match="'YES' as 'yes'"):

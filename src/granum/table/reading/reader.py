@@ -21,6 +21,7 @@ from granum.table.reading.markers import find_codes, markers_of, suspicion, with
 from granum.table.reading.options import ReadOptions
 from granum.table.reading.source import ARFF, JSON, SVMLIGHT, TEXT, WORKBOOK, Content, Source, opened
 from granum.table.reading.svmlight import read_svmlight
+from granum.table.reading.words import tidied
 from granum.table.reading.workbook import sheet_as_csv
 from granum.table.schema import Schema
 
@@ -106,6 +107,8 @@ def read_file(
         else:
             cells = _read_typed(content, expected)
             reading = Reading(cells.rename(expected.renames(cells.columns)), cells, cells.columns)
+            if form == JSON:
+                reading.notes.extend(_slip_notes(cells))
     return _with_markers(reading, options, adopt_codes and form in (TEXT, WORKBOOK))
 
 
@@ -127,6 +130,17 @@ def _read_typed(content: Content, expected: Expected) -> pl.DataFrame:
     if content.form == SVMLIGHT:
         return read_svmlight(content.data[:], expected.numbers | expected.texts)
     return read_json(content) if content.form == JSON else pl.read_parquet(content.for_polars())
+
+
+def _slip_notes(table: pl.DataFrame) -> list[str]:
+    """JSON has types and is not reinterpreted, but it may have been typed by hand."""
+    slips = [
+        f"{rare!r} and {usual!r} in {column.name!r}"
+        for column in table
+        if column.dtype == pl.String
+        for rare, usual in tidied(column.alias(""), (), (), None, is_ascii=False).respelled.items()
+    ]
+    return [f"kept apart, as JSON's values are: {', '.join(slips[:3])}"] if slips else []
 
 
 def _read_text(content: Content, options: ReadOptions, expected: Expected, keep_cells: bool) -> Reading:
