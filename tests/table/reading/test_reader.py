@@ -268,7 +268,6 @@ def test_rows_that_are_left_out_or_short_are_announced():
         "* * * * * * Total,39,",
         "Total,39, * * * * * *",
         "* * Subtotal,3, * * * * Subtotal,36, Grand_total,39, Average,6.5,",
-        "* * * * * * ,39,",
         "* * * * * * ,, Source:_the_office,,",
         "* * * * * * Total,39,  These_are_final_figures.",
     ],
@@ -280,6 +279,14 @@ def test_totals_and_notes_are_left_out_aloud(lines):
     content = "\n".join(["k,v,w", *body, ""])
     with pytest.warns(gr.GranumWarning, match="footer=0"):
         assert read(content).rows() == rows
+
+
+def test_a_row_without_a_name_or_called_average_needs_two_columns_to_be_a_total():
+    content = "k,v,w\n" + "".join(f"shop,{n},{n * n}\n" for n in (1, 2, 3, 4, 5, 9))
+    assert [read(content + last).height for last in (",24,7", ",24,", "average,4,7", "average,4,")] == [7] * 4
+    with pytest.warns(gr.GranumWarning, match="totals"):
+        assert read(content + ",24,136").height == 6
+    assert read("rank,v\n# 1,5\n# 2,\n# 3,7\n").height == 3
 
 
 def test_other_spellings_of_numbers_and_quotes():

@@ -33,7 +33,8 @@ def data_rows(cells: pl.DataFrame, layout: Layout, footer: int | None, notes: li
         return cells.head(max((filled_rows[-1] + 1 if len(filled_rows) else 0) - (footer or 0), 0))
     others = [""] * (cells.width - 1)
     cells = _without(cells, first == "", ["", *others], "blank rows", notes)
-    cells = _without(cells, _comments(cells), [None, *others], "comments", notes)
+    if 2 * (comments := _comments(cells)).sum() < cells.height:  # else that is how its values start
+        cells = _without(cells, comments, [None, *others], "comments", notes)
     header = [name.strip().lower() for name in layout.header or ()]
     if header and not any(map(looks_like_number, header)):  # or a row of data could equal it
         starts = [name.strip() for name in (layout.header or [])[:1]]
@@ -121,8 +122,13 @@ def _without_totals(cells: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     else:
         return cells
     agreements = pl.DataFrame([_adds_up(column, is_summary) for column in cells])
-    holds = pl.any_horizontal(pl.all()) if labels else pl.all_horizontal(pl.all().fill_null(True))
-    is_total = agreements.select(holds.fill_null(False) & pl.any_horizontal(pl.all()).fill_null(False)).to_series()
+    n_agreeing = agreements.select(pl.sum_horizontal(pl.all())).to_series()
+    all_agree = agreements.select(pl.all_horizontal(pl.all().fill_null(True))).to_series()
+    summaries = cells.filter(is_summary)
+    says_sum = summaries.select(pl.any_horizontal(pl.all().str.contains(rf"(?i){_SUM}\b")).fill_null(False)).to_series()
+    is_sum = says_sum & (n_agreeing > 0)
+    # A real row may be called "average", or lack a name, and match one column by chance.
+    is_total = is_sum | (all_agree & (n_agreeing > (0 if is_sum.any() else 1)))
     totals = is_summary.arg_true().filter(is_total)
     if 2 * len(totals) < is_summary.sum():  # a level that has such a name may add up by chance
         if is_summary.sum() == 1 and labels:

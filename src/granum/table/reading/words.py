@@ -12,6 +12,7 @@ from granum.table.reading.spellings import GAPS
 _GAPS = sorted(GAPS)
 _COMBINING = r"[\p{M}\u1160-\u11ff]"  # accents, and the parts of Hangul syllables
 _PROBE_CELLS = 2048
+_FEW_LEVELS = 20
 _DOMINANCE = 4  # how many times commoner than a slip its usual spelling is, at least
 
 
@@ -95,6 +96,8 @@ def _by_key(spellings: pl.Series) -> dict[str, list[str]]:
 
 def _slips(cells: pl.Series, spellings: pl.Series) -> tuple[dict[str, str], list[str]]:
     """Each rare spelling with the one that dominates it, and a pair of which neither does."""
+    if len(spellings) > max(_FEW_LEVELS, len(cells) // 2):  # names or prose
+        return {}, []
     keys = _keys(spellings)
     if keys.n_unique() in (len(keys), 1):  # with one key, case is all that tells the values apart: AA, Aa, aa
         return {}, []
