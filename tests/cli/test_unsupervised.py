@@ -117,3 +117,12 @@ def test_a_mistake_gives_one_line_and_writes_nothing(arguments, cause, run):
     assert (status, out, len(err.splitlines())) == (1, "", 1)
     assert cause in err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_model_remembers_the_code_for_a_gap_that_its_file_showed(run):
+    Path("t.csv").write_text("a,b\n" + "".join(f"{n},{n * n % 17}\n" for n in range(30)) + "-200,3\n4,-200\n" * 2)
+    status, _, err = run("reduce", "t.csv", "--model", "t.granum")
+    assert (status, "--keep -200" in err, gr.load("t.granum").missing_markers_) == (0, True, ("-200",))
+    Path("new.csv").write_text("a,b\n-200,5\n,5\n")
+    coded, blank = (line.split(",")[2:] for line in run("predict", "t.granum", "new.csv")[1].splitlines()[1:])
+    assert coded == blank

@@ -38,7 +38,7 @@ def cluster(
     Parameters
     ----------
     file
-        A CSV, TSV or Parquet file.
+        A table (CSV, Excel, Parquet, JSON Lines, ARFF or svmlight), or - for standard input.
     k
         The number of clusters. By default the best separated from 2 to 10.
     output

@@ -28,7 +28,7 @@ def drift(
     Parameters
     ----------
     old
-        A CSV, TSV or Parquet file, or a .granum model that holds a summary of its table.
+        A table, or a .granum model that holds a summary of its table.
     new
         A file with the same columns.
     ignore

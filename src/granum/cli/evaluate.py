@@ -31,7 +31,7 @@ def evaluate(
     model
         A model file.
     file
-        A CSV, TSV or Parquet file with the model's columns and the truth.
+        A table with the model's columns and the truth.
     target
         The column of the truth. By default the one that the model was fitted on. Can be repeated.
     weight

@@ -32,7 +32,7 @@ def label(
     Parameters
     ----------
     file
-        A CSV, TSV or Parquet file.
+        A table (CSV, Excel, Parquet, JSON Lines, ARFF or svmlight), or - for standard input.
     target
         The column of classes. It is written as it was.
     output

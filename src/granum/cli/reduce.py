@@ -35,7 +35,7 @@ def reduce(
     Parameters
     ----------
     file
-        A CSV, TSV or Parquet file.
+        A table (CSV, Excel, Parquet, JSON Lines, ARFF or svmlight), or - for standard input.
     components
         How many to keep; or, between 0 and 1, the share of the variance to keep. By default 90%, with 2 to 10.
     output

@@ -36,7 +36,7 @@ def split(
     Parameters
     ----------
     file
-        A CSV, TSV or Parquet file.
+        A table (CSV, Excel, Parquet, JSON Lines, ARFF or svmlight), or - for standard input.
     target
         The column to keep in proportion. Rows where it is blank are for training. Can be repeated.
     test_size
