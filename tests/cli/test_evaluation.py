@@ -112,6 +112,11 @@ def test_evaluate_finds_the_target_or_asks_for_it(run):
     assert "100 rows" in run("evaluate", "model.granum", "rows.csv")[1]
 
 
+def test_a_code_for_a_gap_is_one_in_both_files(run):
+    Path("t.csv").write_text("a,b\n" + "".join(f"{n},{n * n % 17}\n-200,-200\n" for n in range(100)))
+    assert json.loads(run("drift", "t.csv", "t.csv", "--json")[1])["drifted"] == []
+
+
 def test_drift_between_files_and_from_a_model(run):
     write("new.csv", [line.replace("2024", "2025").replace(",50", "0,50") for line in LINES])
     status, out, _ = run("drift", "rows.csv", "new.csv", "--json")

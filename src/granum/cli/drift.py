@@ -56,9 +56,9 @@ def drift(
             raise GranumError("A model already has its roles. Leave out --ignore and --role, or pass its table as OLD.")
         before = reader = fitted_model(old)
     else:
-        table = reading.read(old).table
-        before = summarize(table, roles=chosen_roles(role, ignore, table.columns))
-        reader = SimpleNamespace(schema_=before.schema)
+        rows = reading.read(old)
+        before = summarize(rows.table, roles=chosen_roles(role, ignore, rows.table.columns))
+        reader = SimpleNamespace(schema_=before.schema, missing_markers_=rows.missing)
         warn_of_set_aside(before.schema)
     clocks = [column_named(name, reader.schema_.names, "--time") for name in time or ()]
     found = granum.drift(before, reading.read(new, reader).table, time=clocks, alpha=alpha, least=least)
