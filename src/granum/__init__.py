@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.forest import RandomForestClassifier as RandomForestClassifier
     from granum.learners.forest import RandomForestRegressor as RandomForestRegressor
     from granum.learners.fuzzy_neighbors import FuzzyKNeighborsClassifier as FuzzyKNeighborsClassifier
+    from granum.learners.fuzzy_rules import FuzzyRuleClassifier as FuzzyRuleClassifier
     from granum.learners.gaussian_mixture import GaussianMixture as GaussianMixture
     from granum.learners.kmeans import KMeans as KMeans
     from granum.learners.linear import LinearSVC as LinearSVC
@@ -45,13 +46,20 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.learners.transductive import TransductiveSVC as TransductiveSVC
     from granum.learners.tree import DecisionTreeClassifier as DecisionTreeClassifier
     from granum.learners.tree import DecisionTreeRegressor as DecisionTreeRegressor
+    from granum.meta.abstaining import AbstainingClassifier as AbstainingClassifier
     from granum.meta.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from granum.meta.adaboost import AdaBoostRegressor as AdaBoostRegressor
     from granum.meta.arcing import ArcingClassifier as ArcingClassifier
     from granum.meta.bagging import BaggingClassifier as BaggingClassifier
     from granum.meta.bagging import BaggingRegressor as BaggingRegressor
+    from granum.meta.binary_relevance import BinaryRelevance as BinaryRelevance
+    from granum.meta.chain import ClassifierChain as ClassifierChain
+    from granum.meta.label_sets import LabelCopy as LabelCopy
+    from granum.meta.label_sets import LabelPowerset as LabelPowerset
     from granum.meta.multi_target import MultiTarget as MultiTarget
+    from granum.meta.probabilistic_voting import ProbabilisticVoting as ProbabilisticVoting
     from granum.meta.self_training import SelfTrainingClassifier as SelfTrainingClassifier
+    from granum.meta.subsets import SubsetEnsemble as SubsetEnsemble
     from granum.meta.voting import VotingClassifier as VotingClassifier
     from granum.meta.voting import VotingRegressor as VotingRegressor
     from granum.runtime.errors import GranumError as GranumError
@@ -68,6 +76,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import granum` and `granum --help` never wait for Numba or scikit-learn.
 _HOMES = {
+    "AbstainingClassifier": "meta.abstaining",
     "AdaBoostClassifier": "meta.adaboost",
     "AdaBoostRegressor": "meta.adaboost",
     "ArcingClassifier": "meta.arcing",
@@ -77,9 +86,12 @@ _HOMES = {
     "BaggingRegressor": "meta.bagging",
     "BayesianNetwork": "learners.bayesian_network",
     "BayesianNetworkClassifier": "learners.bayesian_network",
+    "BinaryRelevance": "meta.binary_relevance",
+    "ClassifierChain": "meta.chain",
     "DecisionTreeClassifier": "learners.tree",
     "DecisionTreeRegressor": "learners.tree",
     "FuzzyKNeighborsClassifier": "learners.fuzzy_neighbors",
+    "FuzzyRuleClassifier": "learners.fuzzy_rules",
     "GaussianMixture": "learners.gaussian_mixture",
     "GaussianMixtureClassifier": "learners.mixture_classifier",
     "GradientBoostingClassifier": "learners.boosting",
@@ -89,6 +101,8 @@ _HOMES = {
     "KMeans": "learners.kmeans",
     "KNeighborsClassifier": "learners.neighbor_votes",
     "KNeighborsRegressor": "learners.neighbor_votes",
+    "LabelCopy": "meta.label_sets",
+    "LabelPowerset": "meta.label_sets",
     "LinearSVC": "learners.linear",
     "LogisticRegression": "learners.linear",
     "MLPClassifier": "learners.mlp",
@@ -100,6 +114,7 @@ _HOMES = {
     "NearestNeighbors": "learners.neighbors",
     "PCA": "learners.pca",
     "PegasosClassifier": "learners.pegasos",
+    "ProbabilisticVoting": "meta.probabilistic_voting",
     "RandomForestClassifier": "learners.forest",
     "RandomForestRegressor": "learners.forest",
     "Ridge": "learners.linear",
@@ -110,6 +125,7 @@ _HOMES = {
     "SelfOrganizingMap": "learners.maps",
     "SelfTrainingClassifier": "meta.self_training",
     "SemiRandomKFold": "sampling.splits",
+    "SubsetEnsemble": "meta.subsets",
     "TransductiveSVC": "learners.transductive",
     "VotingClassifier": "meta.voting",
     "VotingRegressor": "meta.voting",

@@ -79,6 +79,10 @@ def takes_blank_labels(estimator):
     return bool({"unlabeled", "task", "tasks"} & estimator.get_params().keys())
 
 
+def draws_its_answers(estimator):
+    return "draws" in estimator.get_params()
+
+
 def randomised(estimator):
     return any(name.endswith("random_state") for name in estimator.get_params())
 

@@ -18,6 +18,7 @@ import granum as gr
 from tests.contract.subjects import (
     PUBLIC,
     assert_same,
+    draws_its_answers,
     each,
     has,
     mixed,
@@ -38,6 +39,8 @@ def excused(model):
             reasons[f"check_sample_weight_equivalence_on_{form}_data"] = "repeating rows changes the random draws"
     if takes_blank_labels(model):
         reasons["check_supervised_y_no_nan"] = "a blank label means unlabelled"
+    if draws_its_answers(model):
+        reasons["check_classifiers_train"] = "it does not always predict the likeliest class"
     return reasons
 
 

@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
 import granum as gr
 from tests.contract.subjects import (
     assert_same,
+    draws_its_answers,
     each,
     has,
     mixed,
@@ -131,7 +132,8 @@ def test_probabilities_are_finite_sum_to_one_and_agree_with_predict(model):
     assert probabilities.shape == (len(rows), 3)
     assert (probabilities >= 0).all()
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-9)
-    np.testing.assert_array_equal(model.predict(rows), model.classes_[probabilities.argmax(axis=1)])
+    if not draws_its_answers(model):
+        np.testing.assert_array_equal(model.predict(rows), model.classes_[probabilities.argmax(axis=1)])
 
 
 @each(is_classifier, offers("predict_proba"), offers("_fit_encoded"), lambda model: not has("task")(model))

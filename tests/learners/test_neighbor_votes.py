@@ -140,3 +140,15 @@ def test_given_memberships_are_matched_to_classes_by_name():
     np.testing.assert_allclose(model.predict_proba([[0]]), [[(4 * 0.9 + 0.2) / 5, (4 * 0.1 + 0.8) / 5]])
     with pytest.raises(gr.GranumError, match="memberships must be"):
         model.fit(column(1, 2), ["A", "B"], memberships=given * 2)
+
+
+@pytest.mark.parametrize("kind", [gr.KNeighborsClassifier, gr.FuzzyKNeighborsClassifier])
+def test_adding_a_class_with_a_new_level_equals_a_fit_on_all_the_rows(kind):
+    sizes, shops = np.random.default_rng(0).normal(size=60).tolist(), ["b", "d", None, "d"] * 10 + ["a", "c"] * 10
+    table, y = {"size": sizes, "shop": shops}, ["p", "q"] * 20 + ["new"] * 20
+    model = kind().fit({"size": sizes[:40], "shop": shops[:40]}, y[:40])
+    model.add_class({"size": sizes[40:], "shop": shops[40:]}, "new")
+    queries = table | {"size": sizes[::-1]}
+    np.testing.assert_allclose(model.predict_proba(queries), kind().fit(table, y).predict_proba(queries))
+    with pytest.raises(gr.GranumError, match="already has the class 'p'"):
+        model.add_class(table, "p")

@@ -49,7 +49,9 @@ def with_classes(summary: Summary, classes: Array) -> Summary:
 
 
 def merge_summaries(parts: Sequence[Summary], wishes: Distributions) -> Summary:
-    schema, classes = reduce(unite, (part.schema for part in parts)), reduce(unite_classes, (p.classes for p in parts))
+    schema, classes = parts[0].schema, reduce(unite_classes, (part.classes for part in parts))
+    if any(part.schema is not schema for part in parts):  # else they are rows of one encoded table
+        schema = reduce(unite, (part.schema for part in parts))
     reading = parts[0].reading if schema is parts[0].schema else reading_of(schema, wishes, np.empty(0, np.int64))
     places = [_feature_places(part.schema, schema) for part in parts]
     values = {feature: np.empty(0) for feature in reading.number_features[reading.coded].tolist()}

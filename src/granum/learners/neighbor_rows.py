@@ -15,9 +15,12 @@ from granum.engines.neighbors.votes import Voters
 from granum.engines.tiles.rows import Rows, as_rows, copy_rows
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
+from granum.table.columns import CategoryColumn
 from granum.table.encoded import EncodedTable
 from granum.table.matrix import plan_matrix
 from granum.table.schema import Schema
+from granum.table.source import Source
+from granum.table.widening import level_places, widen
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,18 @@ class KeptRows:
             words=self.words if blocks.sparse is None else (*self.words, sparse.csr_array(blocks.sparse, copy=True)),
             weights=weights,
         )
+
+    def with_levels_of(self, source: Source, owner: str) -> Self:
+        """With the category levels that new rows bring. Words and calendar parts stay as they are."""
+        schema, wider = self.schema, widen(self.schema, source, owner, 1)
+        records, codes = list(schema.records), [part.copy(order="F") for part in self.codes]
+        for k, j in enumerate(schema.layout[1]):
+            old, new = records[j], wider.records[j]
+            if isinstance(old, CategoryColumn) and isinstance(new, CategoryColumn) and not new.ordered:
+                records[j], places = new, np.append(level_places(old, new), GAP)
+                for part in codes:
+                    part[:, k] = places[part[:, k]]
+        return replace(self, schema=replace(schema, records=tuple(records)), codes=tuple(codes))
 
     @property
     def n_rows(self) -> int:

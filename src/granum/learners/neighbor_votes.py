@@ -8,11 +8,13 @@ import numpy as np
 from granum.engines.neighbors.votes import class_shares, closeness, seats, weighted_means
 from granum.learners.base import Classifier, Regressor
 from granum.learners.neighbors import SEARCH_DOCS, NeighborSearch
+from granum.learners.new_classes import new_labels
 from granum.learners.parameters import Instance, Integer, OneOf, Rule, check_parameter
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.table.encoded import EncodedTable
 from granum.table.encoding import Roles
+from granum.table.source import open_table
 from granum.table.targets import encode_labels, weigh_classes
 from granum.table.values import Values
 
@@ -96,6 +98,21 @@ class NeighborClassifier(_Voting, Classifier):
         if classes is not None:
             self._learn_classes(classes)
         self._fit_batch(X, y, sample_weight)
+
+    def add_class(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn new classes from their rows alone. `y` is the new label, or a label for each row.
+
+        On numbers and categories the result is that of a `fit` on all the rows. Words stay those of the first fit.
+        """
+        self._schema()
+        labels = new_labels(X, y, self.classes_)
+
+        def work(draft: Self) -> None:
+            draft._kept = self._kept.with_levels_of(open_table(X), type(self).__name__)
+            draft.schema_ = draft._kept.schema
+            draft._fit_batch(X, labels, sample_weight)
+
+        return self._continue(work)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

@@ -163,6 +163,26 @@ class Wrapper(Learner):
             shares[:, np.asarray(member.classes_, np.intp)] = said / totals
         return shares
 
+    def _member_confidence(self, member: Any, table: EncodedTable, n_classes: int | None = None) -> Array:
+        """(rows, classes): probabilities; or the softmax of decision values, but over the best two alone."""
+        n_classes = n_classes or len(self.classes_)
+        if hasattr(member, "predict_proba") or not hasattr(member, "decision_function"):
+            return self._member_probabilities(member, table, n_classes)
+        decisions = self._member_decisions(member, table, n_classes)
+        odds = np.exp(decisions - decisions.max(axis=1, keepdims=True))
+        return odds / np.sort(odds, axis=1)[:, -2:].sum(axis=1, keepdims=True)
+
+    def _member_decisions(self, member: Any, table: EncodedTable, n_classes: int) -> Array:
+        decisions = np.full((table.n_rows, n_classes), -np.inf)
+        if table.n_rows:
+            said = member.decision_function(table if is_ours(member) else self._foreign_input(member, table, None))
+            said = np.column_stack([-said, said]) if said.ndim == 1 else said
+            columns = np.arange(n_classes) if is_ours(member) else np.asarray(member.classes_, np.intp)
+            if said.shape[1] != len(columns):  # one for each pair of classes
+                return np.where(np.eye(n_classes)[self._member_predictions(member, table)], 0, -np.inf)
+            decisions[:, columns] = said
+        return decisions
+
     def _map_members(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """In parallel only if every member is ours: others may share a random state, as libsvm's do."""
         parts = [part for template in self._templates() for part in (template, *_parameters(template).values())]

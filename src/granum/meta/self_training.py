@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from granum.learners.linear import LogisticRegression
 from granum.learners.parameters import Integer, OneOf, Real, Rule
 from granum.learners.unlabelled import UNLABELLED, SemiSupervised
-from granum.meta.members import Estimator, Wrapper, is_ours
+from granum.meta.members import Estimator, Wrapper
 from granum.runtime.kernel import Array
 from granum.runtime.progress import Progress
 from granum.table.encoded import EncodedTable
@@ -17,24 +17,7 @@ from granum.table.encoding import Roles
 
 
 class SemiSupervisedWrapper(Wrapper, SemiSupervised):
-    def _member_confidence(self, member: Any, table: EncodedTable) -> Array:
-        """(rows, classes): probabilities; or the softmax of decision values, but over the best two alone."""
-        if hasattr(member, "predict_proba") or not hasattr(member, "decision_function"):
-            return self._member_probabilities(member, table, len(self.classes_))
-        decisions = self._member_decisions(member, table)
-        odds = np.exp(decisions - decisions.max(axis=1, keepdims=True))
-        return odds / np.sort(odds, axis=1)[:, -2:].sum(axis=1, keepdims=True)
-
-    def _member_decisions(self, member: Any, table: EncodedTable) -> Array:
-        decisions = np.full((table.n_rows, len(self.classes_)), -np.inf)
-        if table.n_rows:
-            said = member.decision_function(table if is_ours(member) else self._foreign_input(member, table, None))
-            said = np.column_stack([-said, said]) if said.ndim == 1 else said
-            columns = np.arange(len(self.classes_)) if is_ours(member) else np.asarray(member.classes_, np.intp)
-            if said.shape[1] != len(columns):  # one for each pair of classes
-                return np.where(np.eye(len(self.classes_))[self._member_predictions(member, table)], 0, -np.inf)
-            decisions[:, columns] = said
-        return decisions
+    """A wrapper that takes rows without a label."""
 
 
 class SelfTrainingClassifier(SemiSupervisedWrapper):
@@ -161,7 +144,7 @@ class SelfTrainingClassifier(SemiSupervisedWrapper):
     @available_if(lambda self: self._member_offers("decision_function"))
     def decision_function(self, X: Any) -> Array:
         """The estimator's decision values: one for each class, or with two classes the second's."""
-        decisions = self._run(lambda table: self._member_decisions(self.estimator_, table), X)
+        decisions = self._run(lambda table: self._member_decisions(self.estimator_, table, len(self.classes_)), X)
         return decisions[:, 1] if len(self.classes_) == 2 else decisions
 
     def _check_fitted(self) -> None:

@@ -1,0 +1,1 @@
+"""Fuzzy rules: learning them by covering, and firing them."""
