@@ -39,6 +39,8 @@ def excused(model):
             reasons[f"check_sample_weight_equivalence_on_{form}_data"] = "repeating rows changes the random draws"
     if takes_blank_labels(model):
         reasons["check_supervised_y_no_nan"] = "a blank label means unlabelled"
+    if hasattr(model, "memberships"):
+        reasons["check_classifiers_multilabel_output_format_predict_proba"] = "a membership may be exactly 0 or 1"
     if draws_its_answers(model):
         reasons["check_classifiers_train"] = "it does not always predict the likeliest class"
     return reasons

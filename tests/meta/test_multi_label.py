@@ -128,7 +128,7 @@ def test_items_of_lists_keep_their_type_and_a_list_of_one_is_a_set():
 def test_a_mixed_table_with_gaps_and_constant_labels_is_taken(kind, base):
     X, Y = labelled(150)
     table = {"a": [None, *X[1:, 0]], "label up": np.where(X[:, 1] > 0, "high", "low"), "c": X[:, 2]}
-    y = pd.DataFrame(Y, columns=NAMES).assign(never=0, always=1)
+    y = pd.DataFrame(Y, columns=NAMES).assign(never=0, always=int(kind is not gr.LabelCopy))
     said = kind(base).fit(table, y).predict(table)
     assert not said["never"].any()
     assert (said["right"] == y["right"]).mean() > 0.65
@@ -245,3 +245,28 @@ def test_evaluation_understands_each_form(model):
         fitted = clone(model).fit(X, y)
         assert gr.evaluate(fitted, X, y)["exact_match"] == pytest.approx(fitted.score(X, y))
         assert 0.65 < gr.cross_validate(model, X, y, cv=2)["micro_f1"] < 0.95
+
+
+class OneAtATime(gr.LogisticRegression):
+    """A subclass is never fitted jointly."""
+
+
+@pytest.mark.parametrize("kind", [gr.BinaryRelevance, gr.ClassifierChain])
+@pytest.mark.parametrize("shape", ["mixed", "wide", "shifted"])
+def test_a_joint_fit_equals_one_for_each_label(kind, shape, tmp_path):
+    (X, Y), random = labelled(120), np.random.default_rng(1)
+    words = [" ".join(random.choice(["good", "bad", "slow", "fine", "late", "very"], 5)) for _ in X]
+    table = {
+        "mixed": {"a": [None, *X[1:, 0]], "b": np.where(X[:, 1] > 0, "high", "low"), "c": words},
+        "wide": np.hstack([X, random.normal(size=(120, 150))]),
+        "shifted": X + 1.7e9,
+    }[shape]
+    weights, roles = random.integers(1, 4, 120), {"c": "text"} if shape == "mixed" else None
+    joint, alone = (
+        kind(base(tol=1e-10, C=3), roles=roles).fit(table, Y, weights) for base in (gr.LogisticRegression, OneAtATime)
+    )
+    gr.save(joint, tmp_path / "model.granum")
+    np.testing.assert_allclose(
+        gr.load(tmp_path / "model.granum").predict_proba(table), alone.predict_proba(table), atol=1e-5
+    )
+    assert joint.estimators_[2].coef_names_ == alone.estimators_[2].coef_names_

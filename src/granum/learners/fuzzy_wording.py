@@ -104,7 +104,7 @@ def read_rule(written: Any, schema: Schema, labels: list[Any]) -> Rule:
         raise GranumError(
             f"Each of rules must be (label, {{column: condition}}), then perhaps a certainty; got {written!r}."
         )
-    label, conditions, certainty = (*parts, 1.0)[:3]
+    label, conditions, certainty = parts[0], parts[1], parts[2] if len(parts) == 3 else 1.0
     if label not in labels:
         raise GranumError(f"rules names the label {label!r}, which y does not have: {listing(list(map(str, labels)))}.")
     if not (isinstance(certainty, Real) and 0 < float(certainty) <= 1):

@@ -162,8 +162,8 @@ class AbstainingClassifier(Wrapper, Classifier):
             self.threshold_ = least_confidence(*usual, self.error_rate, self.confidence)
             if self.threshold_ == np.inf:
                 warn(
-                    f"No threshold keeps to error_rate={self.error_rate} on the {len(y):,} held-out rows, so no row will"
-                    " be answered. Allow more errors, or give more rows or a better estimator."
+                    f"No threshold keeps to error_rate={self.error_rate} on the {len(y):,} held-out rows, so no row"
+                    " will be answered. Allow more errors, or give more rows or a better estimator."
                 )
         answered = counts * (is_usual & (sureness >= self.threshold_))
         self.coverage_ = float(answered.sum() / counts.sum()) if len(y) else np.nan
@@ -223,6 +223,6 @@ class AbstainingClassifier(Wrapper, Classifier):
         if not (
             {"neighbors_", "threshold_", "novelty_threshold_", "held_out_"} <= vars(self).keys()
             and (self.neighbors_ is None or vars(self.neighbors_).get("schema_") == self.schema_)
-            and (self.held_out_.ndim, self.held_out_.shape[:1], self.held_out_.dtype) == (2, (3,), np.float64)
+            and (self.held_out_.ndim, self.held_out_.shape[:1], self.held_out_.dtype) == (2, (3,), np.dtype(np.float64))
         ):
             raise GranumError("The AbstainingClassifier's thresholds do not match its columns.")

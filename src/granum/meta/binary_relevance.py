@@ -1,11 +1,13 @@
 """One two-class model for each label."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from granum.learners.many_logistic import fit_jointly, suits_joint_fit
 from granum.meta.label_wrapper import ESTIMATOR_DOCS, SHARED_DOCS, LabelWrapper
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
@@ -29,6 +31,18 @@ class ModelPerLabel(LabelWrapper):
         if not has.any() or has.all():
             return float(has.any())
         return self._fit_member(self._templates()[0], table, has.astype(np.int32), weights, NO_AND_YES)
+
+    def _fit_the_rest(self, fitted: list[Any], fit_one: Callable[[int], Any]) -> list[Any]:
+        """The members, with `fit_one(place)` for each that is None."""
+
+        def fill(place: int) -> None:
+            fitted[place] = fit_one(place)
+            progress.advance()
+
+        missing = [place for place, member in enumerate(fitted) if member is None]
+        with Progress("Fitting each label", len(missing)) as progress:
+            self._map_members(fill, missing)
+        return fitted
 
     def _label_score(self, member: Any, table: EncodedTable) -> Array:
         checkpoint()
@@ -80,18 +94,20 @@ class BinaryRelevance(ModelPerLabel):
         self._keep(locals())
 
     def _fit_members(self, table: EncodedTable, labels: Labels, weights: Array | None) -> None:
-        columns = labels.columns()
+        columns, n_labels, template = labels.columns(), len(labels.classes), self._templates()[0]
+        fitted = [None] * n_labels
+        if suits_joint_fit(template, table, n_labels) and not labels.unknown.nnz:
+            fitted = fit_jointly(
+                template, table, labels.members.astype(bool).toarray(), weights, [table.schema] * n_labels
+            )
 
         def fit_one(label: int) -> Any:
             own, has, own_weights = table, columns.has(label), weights
             if (rows := columns.known_rows(label)) is not None:
                 own, has, own_weights = table.take(rows), has[rows], None if weights is None else weights[rows]
-            member = self._fit_label(own, has, own_weights)
-            progress.advance()
-            return member
+            return self._fit_label(own, has, own_weights)
 
-        with Progress("Fitting each label", len(labels.classes)) as progress:
-            self.estimators_ = self._map_members(fit_one, range(len(labels.classes)))
+        self.estimators_ = self._fit_the_rest(fitted, fit_one)
 
     def _label_scores(self, table: EncodedTable) -> Array:
         return np.column_stack([self._label_score(member, table) for member in self.estimators_])

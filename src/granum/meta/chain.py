@@ -8,13 +8,13 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
+from granum.learners.many_logistic import fit_jointly, suits_joint_fit
 from granum.learners.parameters import Instance, OneOf, Rule
 from granum.meta.binary_relevance import MEMBER_DOCS, ModelPerLabel
 from granum.meta.label_wrapper import ESTIMATOR_DOCS, SHARED_DOCS
 from granum.meta.members import _WithRaw
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
-from granum.runtime.progress import Progress
 from granum.runtime.seeds import RandomState, generator, root_seed
 from granum.table.columns import NumberColumn
 from granum.table.encoded import EncodedTable
@@ -83,15 +83,16 @@ class ClassifierChain(ModelPerLabel):
 
     def _fit_members(self, table: EncodedTable, labels: Labels, weights: Array | None) -> None:
         truth, columns = labels.members[:, self.order_].astype(bool).toarray(), self._label_columns()
+        links = [self._link(columns[:place]) for place in range(len(columns))]
+        fitted, template = [None] * len(links), self._templates()[0]
+        if suits_joint_fit(template, table, len(links)):
+            widest = links[-1]._extended(table, truth[:, :-1])
+            fitted = fit_jointly(template, widest, truth, weights, [link.schema_ for link in links])
 
         def fit_one(place: int) -> Any:
-            link = self._link(columns[:place])
-            member = link._fit_label(link._extended(table, truth[:, :place]), truth[:, place], weights)
-            progress.advance()
-            return member
+            return links[place]._fit_label(links[place]._extended(table, truth[:, :place]), truth[:, place], weights)
 
-        with Progress("Fitting each label", len(self.order_)) as progress:
-            members = self._map_members(fit_one, range(len(self.order_)))
+        members = self._fit_the_rest(fitted, fit_one)
         self.estimators_ = [members[place] for place in np.argsort(self.order_)]
 
     def _label_scores(self, table: EncodedTable) -> Array:
@@ -161,10 +162,10 @@ def _with_columns(raw: Any, names: tuple[str, ...], values: Array) -> Any:
         return sparse.hstack([raw, values], format="csr")
     if isinstance(raw, dict):
         return raw | dict(zip(names, values.T, strict=True))
-    if isinstance(frame := nw.from_native(raw, eager_only=True, pass_through=True), nw.DataFrame):
-        if all(isinstance(name, str) for name in frame.columns):
-            pairs = zip(names, values.T, strict=True)
-            return frame.with_columns(nw.new_series(*pair, backend=frame.implementation) for pair in pairs).to_native()
+    frame = nw.from_native(raw, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and all(isinstance(name, str) for name in frame.columns):
+        pairs = zip(names, values.T, strict=True)
+        return frame.with_columns(nw.new_series(*pair, backend=frame.implementation) for pair in pairs).to_native()
     if np.ndim(raw) != 2:
         raise GranumError(
             "A Pipeline inside a ClassifierChain needs a table, to which the earlier labels are added as columns. Put"

@@ -122,8 +122,8 @@ class LabelWrapper(Wrapper, LabelClassifier):
         n_labels = len(self.classes_)
         if not (
             {"thresholds_", "label_sets_", "set_counts_", "view_", "keeps_raw_"} <= vars(self).keys()
-            and (self.thresholds_.shape, self.thresholds_.dtype) == ((n_labels,), np.float64)
-            and (self.set_counts_.ndim, self.set_counts_.dtype) == (1, np.int64)
+            and (self.thresholds_.shape, self.thresholds_.dtype) == ((n_labels,), np.dtype(np.float64))
+            and (self.set_counts_.ndim, self.set_counts_.dtype) == (1, np.dtype(np.int64))
             and self.label_sets_.shape == (len(self.set_counts_), n_labels)
             and len(self.set_counts_)
             and (self.label_sets_.data == 1).all()

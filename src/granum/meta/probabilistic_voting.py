@@ -120,8 +120,8 @@ class ProbabilisticVoting(Wrapper, Classifier):
         self._check_members([vars(self).get("estimator_")], self.classes_)
         if not (
             {"seed_", "origins_"} <= vars(self).keys()
-            and (self.seed_.shape, self.seed_.dtype) == ((1,), np.uint64)
-            and (self.origins_.shape, self.origins_.dtype) == (self.schema_.widths[:1], np.float64)
+            and (self.seed_.shape, self.seed_.dtype) == ((1,), np.dtype(np.uint64))
+            and (self.origins_.shape, self.origins_.dtype) == (self.schema_.widths[:1], np.dtype(np.float64))
             and (np.isnan(self.origins_) | np.isfinite(self.origins_)).all()
         ):
             raise GranumError("The ProbabilisticVoting's seed does not match its columns.")

@@ -200,7 +200,7 @@ class SubsetEnsemble(Wrapper, Classifier):
     def _check_fitted(self) -> None:
         super()._check_fitted()
         self._check_members(vars(self).get("estimators_"), self.classes_)
-        per_subset = ((len(self.estimators_),), np.float64)
+        per_subset = ((len(self.estimators_),), np.dtype(np.float64))
         if not (
             {"merged_", "route_feature_", "keys_", "shares_"} <= vars(self).keys()
             and (self.keys_.shape, self.keys_.dtype) == (self.shares_.shape, self.shares_.dtype) == per_subset

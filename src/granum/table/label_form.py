@@ -140,9 +140,11 @@ def open_labels(y: Any, *, least_columns: int = 2, targets: bool = False) -> Lab
     """None for one column of classes. With `targets`, a table that is not all 0 and 1 is taken as several targets."""
     if (cells := cells_of_lists(y)) is not None and not (isinstance(y, list | tuple) and _are_indicators(cells)):
         return _from_lists(cells)
+    is_table = cells is not None or getattr(y, "ndim", 1) == 2 or hasattr(y, "columns") or isinstance(y, dict)
+    table = open_targets(y) if is_table and not sparse.issparse(y) else None
     if sparse.issparse(y):
-        table, form = None, LabelForm("sparse", cell=np.empty(0, y.dtype))
-    elif (cells is None and getattr(y, "ndim", 1) != 2 and not (hasattr(y, "columns") or isinstance(y, dict))) or len((table := open_targets(y)).columns) < least_columns:
+        form = LabelForm("sparse", cell=np.empty(0, y.dtype))
+    elif table is None or len(table.columns) < least_columns:
         return None
     else:
         form = LabelForm("indicators", table.form, np.empty(0, _cell_type(y, table)))
@@ -198,7 +200,8 @@ def _from_targets(table: TargetTable) -> Labels:
         unknown.append(_with_blank_rows(sparse.csr_array(shape), ~np.isnan(codes)))
         names += [f"{target} = {name}" for name in spell(classes.tolist())]
     form = LabelForm("targets", table.form, target_classes=tuple(classes for _, classes in encoded))
-    return Labels(np.array(names, object), *(sparse.hstack(parts, format="csr") for parts in (members, unknown)), form)
+    all_members, all_unknown = (sparse.hstack(parts, format="csr") for parts in (members, unknown))
+    return Labels(np.array(names, object), all_members, all_unknown, form)
 
 
 def lined_up(labels: Labels, classes: Array, form: LabelForm) -> tuple[Any, Any, Array]:

@@ -43,7 +43,9 @@ class Covering:
         share = having / (lacking + having or 1)
         prior_rows = self.limits.penalty * (_PRIOR_ROWS + _PRIOR_SHARE * having)
         while len(rules) < self.limits.max_rules and self.has[rows].any():
-            tests = self._grow(rows, share, prior_rows)
+            lacking, having = self._totals(rows)
+            is_last = len(rules) + 1 == self.limits.max_rules > 1
+            tests = {} if is_last and having > lacking else self._grow(rows, share, prior_rows)
             conditions, covered = self._soften(tests, rows)
             lacking, having = self._totals(rows[covered])
             certainty = having / (lacking + having)
@@ -130,8 +132,9 @@ def portrait(blocks: Blocks, has: Array, weights: Array, label: int) -> Rule:
     that every row has are used.
     """
     own, (n_numbers, n_codes, _) = blocks.take(np.flatnonzero(has)), blocks.widths
-    shared = [] if own.sparse is None else np.flatnonzero((own.sparse != 0).sum(axis=0) == own.n_rows)[:_PORTRAIT_WORDS]
-    features = np.concatenate([np.arange(n_numbers + n_codes), n_numbers + n_codes + np.array(shared, np.int64)])
+    counts = np.empty(0) if own.sparse is None else (own.sparse != 0).sum(axis=0)
+    shared = np.flatnonzero(counts == own.n_rows)[:_PORTRAIT_WORDS]
+    features = np.concatenate([np.arange(n_numbers + n_codes), n_numbers + n_codes + shared])
     conditions = []
     for feature, values in zip(features.tolist(), feature_rows(own, features), strict=True):
         if not len(known := values[~np.isnan(values)]):

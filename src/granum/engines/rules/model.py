@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Rules:
 
     def check(self) -> None:
         n_rules, n_conditions = self.labels.size, self.features.size
-        layout = [
+        layout: list[tuple[Array, Any, tuple[int, ...]]] = [
             *((array, np.float64, (n_rules,)) for array in (self.certainties, self.weights)),
             (self.labels, np.int64, (n_rules,)),
             (self.starts, np.int64, (n_rules + 1,)),

@@ -96,7 +96,7 @@ def _scan(
     order: Array,
     best_order: Array,
 ) -> tuple[int, int]:
-    """By FOIL's gain, among the conditions whose information pays for naming them. Those that pass lead `best_order`."""
+    """By FOIL's gain, among conditions whose information pays for naming them. The passing bins lead `best_order`."""
     best_feature, best_count, best_gain = -1, 0, 1e-9 * having
     for j in range(len(is_category)):
         own = sums[starts[j] : starts[j + 1]]
