@@ -62,6 +62,7 @@ if TYPE_CHECKING:  # the names of `_HOMES` again, for editors and type checkers
     from granum.meta.subsets import SubsetEnsemble as SubsetEnsemble
     from granum.meta.voting import VotingClassifier as VotingClassifier
     from granum.meta.voting import VotingRegressor as VotingRegressor
+    from granum.reporting.page import report as report
     from granum.runtime.errors import GranumError as GranumError
     from granum.runtime.errors import GranumWarning as GranumWarning
     from granum.runtime.settings import config as config
@@ -140,6 +141,7 @@ _HOMES = {
     "machine_label": "auto.labelling",
     "read": "table.reading.reader",
     "representativeness": "evaluation.representativeness",
+    "report": "reporting.page",
     "save": "store.model_file",
     "split": "sampling.splits",
     "validation_curve": "evaluation.curves",

@@ -1,10 +1,12 @@
 import csv
 import io
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -30,7 +32,7 @@ def fitted(run, small="small", big="big"):
         "size,kind\n" + "".join(f"{n % 10},{small if n % 10 < 5 else big}\n" for n in range(60))
     )
     Path("new.csv").write_text(NEW)
-    status, out, _ = run("fit", "train.csv", "--target", "kind")
+    status, out, _ = run("fit", "train.csv", "--target", "kind", "--learner", "RandomForest", "--set", "n_estimators=9")
     assert status == 0
     return out
 
@@ -46,7 +48,8 @@ def test_fit_reports_roles_and_scores_and_saves_the_model(run):
     assert (status, err.endswith("means a gap in 'sex'.\n")) == (0, True)
     for part in ("333 labelled; 11 with a blank target", "island ignored", "year category", "body_mass_g number"):
         assert part in words
-    assert f"accuracy {model.scores_['accuracy']:.3f} {model.baseline_scores_['accuracy']:.3f}" in words
+    assert "accuracy {:.3f} {:.3f} to {:.3f} 0.505".format(*model.scores_.estimates["accuracy"]) in words
+    assert "<h1>Predicting sex</h1>" in Path("penguins.html").read_text()
     assert model.scores_["accuracy"] > 0.85
 
 
@@ -117,6 +120,15 @@ def test_labels_stay_text_in_a_terminal_and_a_spreadsheet(run):
         ("fit train.csv --target kind --task regression", "must hold numbers"),
         ("fit train.csv --target kind --output ./train.csv", "would overwrite"),
         ("fit train.csv --target kind --output absent/m.granum", "no folder"),
+        ("fit train.csv --target 2", "count from 0"),
+        ("fit train.csv --target kind..size", "Turn it round"),
+        ("fit train.csv --target kind --set C=1", "one learner"),
+        ("fit train.csv --target kind --learner svc --set gama=1", "Did you mean 'gamma'"),
+        ("fit train.csv --target kind --costs big", "CLASS=COST"),
+        ("fit train.csv --target kind --report train.csv", "would overwrite"),
+        ("fit train.csv --like train.granum", "would overwrite"),
+        ("predict train.granum new.csv --interval 0.9", "model of numbers"),
+        ("predict train.granum new.csv --abstain 90", "between 0 and 1"),
         ("fit one.csv --target prediction", "only one class"),
         ("fit header.csv --target size", "no rows"),
         ("fit dates.csv --target y", "--role 'day'=date:dmy"),
@@ -179,3 +191,55 @@ def test_a_write_that_fails_gives_one_line_and_leaves_no_file(output, run):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (status, err) == (1, f"granum: error: Cannot write {output}: File too large.\n")
     assert set(Path().iterdir()) == before
+
+
+def sales(path, seed=0, shift=0.0, **changed):
+    random = np.random.default_rng(seed)
+    price, shop = random.normal(shift, 1, 300), random.choice(["north", "south"], 300)
+    amount = 3 * price + (shop == "north") + random.normal(size=300)
+    day = np.datetime64("2025-01-01") + np.arange(300) + 400 * seed
+    columns = {"day": day, "price": price, "shop": shop, "amount": amount, "big": np.where(amount > 2, "yes", "no")}
+    pl.DataFrame(columns).with_columns(**changed).write_csv(path)
+
+
+def test_several_targets_by_position_and_range(run):
+    sales("old.csv")
+    facts = json.loads(run("fit", "old.csv", "--target", "amount..-1", "--json")[1])
+    assert (facts["task"], facts["target"]) == ("multitask", ["amount", "big"])
+    assert json.loads(run("inspect", "old.granum", "--json")[1])["held_out"] == facts["held_out"]
+    status, out, _ = run("predict", "old.granum", "old.csv", "--interval", "0.8", "--abstain", "0.9", "--explain")
+    said = pl.read_csv(io.StringIO(out))
+    assert (status, said["amount"].is_between(said["lower_amount"], said["upper_amount"]).mean() > 0.75) == (0, True)
+    assert said["prediction_big"].is_null().equals(said["probability_big_yes"].is_between(0.1, 0.9))
+    assert said["reasons_amount"].str.starts_with("price=").mean() > 0.8
+
+
+def test_the_rule_is_saved_applied_and_used_again_by_like(run):
+    sales("old.csv")
+    sales("new.csv", seed=1, shop=pl.col("shop").replace("south", "east"))
+    options = "--target big --ignore amount --time day --costs yes=9 --learner LogisticRegression"
+    assert run("fit", "old.csv", *options.split())[0] == 0
+    status, out, _ = run("fit", "new.csv", "--like", "old.granum")
+    assert (status, "New levels of 'shop': 'east'." in out, "Drift in 1 of" in out) == (0, True, True)
+    assert gr.load("new.granum").schema_.columns[3].role == "ignored"
+    said = pl.DataFrame(json.loads(run("predict", "new.granum", "new.csv", "--json")[1]))
+    assert (said["prediction"] == "yes").equals(said["probability_yes"] > 0.1)
+
+
+def test_a_feed_is_checked_but_time_may_pass(run):
+    sales("old.csv")
+    assert run("fit", "old.csv", "--target", "amount", "--ignore", "big", "--learner", "ridge")[0] == 0
+    sales("later.csv", seed=1)
+    assert run("predict", "old.granum", "later.csv", "--fail-on-drift")[::2] == (0, "")
+    sales("dearer.csv", shift=1)
+    status, out, err = run("predict", "old.granum", "dearer.csv")
+    assert (status, bool(out), "warning: Drift in 1 of 3 columns: 'price'" in err) == (0, True, True)
+    assert run("predict", "old.granum", "dearer.csv", "--fail-on-drift")[:2] == (1, "")
+    sales("broken.csv", price=None)
+    status, out, err = run("predict", "old.granum", "broken.csv")
+    assert (status, out, "relies on 'price'" in err) == (1, "", True)
+
+
+def test_inspect_describes_a_table(run):
+    columns = json.loads(run("inspect", PENGUINS, "--json")[1])["columns"]
+    assert columns[5] == {"name": "body_mass_g", "role": "number", "blank": 2, "distinct": 94, "detail": "2700 to 6300"}

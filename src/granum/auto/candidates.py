@@ -1,5 +1,6 @@
 """The families of learners that suit a table's shape, and the settings that each may try."""
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from inspect import signature
@@ -74,8 +75,13 @@ def _family(name: str, template: Any, **ladders: tuple[tuple[Any, ...], int]) ->
     return Family(name, template, values, tuple(start for _, start in ladders.values()))
 
 
-def chosen_family(learner: Any, target: Target, seed: int) -> Family:
+def chosen_family(learner: Any, settings: Mapping[str, Any], target: Target, seed: int) -> Family:
     learner = learner_named(learner, bool(target.n_classes), seed) if isinstance(learner, str) else clone(learner)
+    known = list(learner.get_params())
+    if (wrong := next((name for name in settings if name not in known), None)) is not None:
+        hint = suggestion(str(wrong), known) or f" It has {listing(known)}."
+        raise GranumError(f"{type(learner).__name__} has no parameter {wrong!r}.{hint}")
+    learner.set_params(**settings)
     if isinstance(learner, Classifier) != bool(target.n_classes):
         holds = "classes" if target.n_classes else "numbers"
         raise GranumError(f"learner is a {type(learner).__name__}, but the target holds {holds}. Pass task= if not.")

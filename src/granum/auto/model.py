@@ -3,6 +3,8 @@
 import math
 import time as clock
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any, ClassVar
@@ -14,9 +16,11 @@ from sklearn.utils.metaestimators import available_if
 from granum import __version__
 from granum.auto.candidates import chosen_family, suited_families
 from granum.auto.decisions import Wish, read_wish
+from granum.auto.diagnosis import MOST_EXAMINED, Diagnosis, examine, summarise
+from granum.auto.findings import Finding
 from granum.auto.fitting import run_searches, shared_folds
 from granum.auto.goals import BLANK_CLASS, Blank, Form, Goal, Goals, Task, encode_goals, open_goals
-from granum.auto.head import AMOUNT_METRICS, CLASS_METRICS, Head, conclude, entries
+from granum.auto.head import AMOUNT_METRICS, CLASS_METRICS, Evidence, Head, conclude, entries
 from granum.auto.leaderboard import Leaderboard
 from granum.auto.plan import make_plan
 from granum.auto.scoring import overall_scores
@@ -25,11 +29,13 @@ from granum.auto.target import Target
 from granum.evaluation.problem import check_level
 from granum.evaluation.reading import Conventions
 from granum.evaluation.scores import Scores
+from granum.evaluation.summaries import TableSummary, summarize
 from granum.learners.base import Classifier, Regressor, Supervised, check_length
 from granum.learners.parameters import Instance, OneOf, Real, Rule
-from granum.runtime.errors import GranumError
+from granum.runtime.errors import GranumError, muted
 from granum.runtime.kernel import Array
 from granum.runtime.seeds import RandomState, root_seed
+from granum.runtime.threads import checkpoint, deadline
 from granum.sampling.keys import group_codes, moments
 from granum.sampling.periods import stretches
 from granum.sampling.tables import find_column, select_columns, without_columns
@@ -42,7 +48,7 @@ from granum.table.machine_columns import machine_columns
 from granum.table.schema import position_name
 from granum.table.source import Source, open_table
 
-_SEARCH_SHARE = 0.85  # of a time limit; scoring and describing the model take the rest
+_SEARCH_SHARE, _DIAGNOSIS_SHARE = 0.8, 0.95  # of a time limit, by which each ends
 _COLUMN = Instance((str, Integral), "a column's name or position") | OneOf(None)
 
 
@@ -64,6 +70,8 @@ class AutoModel(Supervised):
     random_state : int
     learner : str or estimator, optional
         One of Granum's learners, or its name, to fit and score alone.
+    learner_settings : dict, optional
+        Parameters for that learner.
     group, time : str, optional
         A column of X. No model is chosen or scored on a group that it learned from, or on rows earlier than those.
     weight : str, optional
@@ -92,11 +100,15 @@ class AutoModel(Supervised):
         The learners that were compared.
     heads_ : tuple
         For each target or label: its `blend` of fitted `members`, its `decision`, and whether anything was `learned`.
+    findings_ : list
+        What would make the score a lie, each with its `kind`, `columns` and `message`.
+    diagnoses_, summary_
+        What `granum.report` shows of each target, and what `granum.drift` compares new rows with.
     n_labelled_, n_unlabelled_ : int
     seed_, versions_
         The seed that was used, and the versions of the libraries.
-    missing_markers_ : tuple of str
-        The values that `granum fit` took for gaps, which `granum predict` does too.
+    missing_markers_, reading_
+        The values that `granum fit` took for gaps, which `granum predict` does too, and its other reading options.
     schema_, classes_
         As in every estimator.
 
@@ -114,6 +126,7 @@ class AutoModel(Supervised):
         "metric": OneOf(*CLASS_METRICS, *AMOUNT_METRICS, None),
         "time_limit": Real(above=0) | OneOf(None),
         "learner": Instance((str, Classifier, Regressor), "one of Granum's learners or its name") | OneOf(None),
+        "learner_settings": Instance(Mapping, "a dict") | OneOf(None),
         "group": _COLUMN,
         "time": _COLUMN,
         "weight": _COLUMN,
@@ -129,6 +142,7 @@ class AutoModel(Supervised):
     time_limit: float | None
     random_state: RandomState
     learner: Any
+    learner_settings: Mapping[str, Any] | None
     group: str | int | None
     time: str | int | None
     weight: str | int | None
@@ -139,6 +153,9 @@ class AutoModel(Supervised):
     target_: str | tuple[str, ...] | None
     form_: Form
     heads_: tuple[Head, ...]
+    diagnoses_: tuple[Diagnosis, ...]
+    summary_: TableSummary
+    reading_: dict[str, Any]
     scores_: Scores
     baseline_scores_: Scores
     leaderboard_: Leaderboard
@@ -156,6 +173,7 @@ class AutoModel(Supervised):
         random_state: RandomState = 0,
         *,
         learner: Any = None,
+        learner_settings: Mapping[str, Any] | None = None,
         group: str | int | None = None,
         time: str | int | None = None,
         weight: str | int | None = None,
@@ -170,7 +188,9 @@ class AutoModel(Supervised):
         self._keep(locals())
 
     def _fit_table(self, X: Any, y: Any, sample_weight: Any) -> None:
-        ends = clock.monotonic() + _SEARCH_SHARE * (self.time_limit or math.inf)
+        started = clock.monotonic()
+        if self.learner_settings and self.learner is None:
+            raise GranumError(f"The settings {dict(self.learner_settings)} are for one learner. Name it with learner=.")
         source = open_table(X)
         check_not_empty(source)
         form, columns, are_labels = open_goals(y, vars(self).get("target_") or name_of(y), self.task, self.blank)
@@ -187,7 +207,9 @@ class AutoModel(Supervised):
         names = tuple(name for name in form.columns.names if isinstance(name, str))
         self.target_, self.missing_markers_ = names if len(names) > 1 else next(iter(names), None), ()
         self.versions_ = {"granum": __version__} | {name: version(name) for name in ("numpy", "scipy", "numba")}
-        self._compare(source, table, goals, weights, ends)
+        self.summary_, self.reading_, limit = summarize(source, table.schema), {}, self.time_limit or math.inf
+        evidence = self._compare(source, table, goals, weights, started + _SEARCH_SHARE * limit)
+        self._diagnose(evidence, source, started + _DIAGNOSIS_SHARE * limit)
 
     def _row_weights(self, source: Source, sample_weight: Any) -> Array | None:
         if self.weight is None:
@@ -211,7 +233,9 @@ class AutoModel(Supervised):
             return self.roles
         return {source.names[j] if source.names else j: "ignored" for j in keys} | dict(self.roles or {})
 
-    def _compare(self, source: Source, table: EncodedTable, goals: Goals, weights: Array | None, ends: float) -> None:
+    def _compare(
+        self, source: Source, table: EncodedTable, goals: Goals, weights: Array | None, ends: float
+    ) -> list[Evidence]:
         groups = None if self.group is None else group_codes(source.column(self._position(source, "group")))
         times = None if self.time is None else moments(source.column(self._position(source, "time")))
         wishes, metrics = [self._wish(goal, goals) for goal in goals.parts], list(map(self._metric, goals.parts))
@@ -226,7 +250,7 @@ class AutoModel(Supervised):
             if self.learner is None:
                 families.append(suited_families(target, self.seed_, len(goals.parts), self.time_limit is not None))
             else:
-                families.append([chosen_family(self.learner, target, self.seed_)])
+                families.append([chosen_family(self.learner, self.learner_settings or {}, target, self.seed_)])
         each = list(zip([goal.name for goal in goals.parts], searches, wishes, metrics, strict=True))
 
         def board() -> Leaderboard:
@@ -239,6 +263,24 @@ class AutoModel(Supervised):
         self.n_labelled_ = int(np.logical_or.reduce([goal.labelled for goal in goals.parts]).sum())
         self.n_unlabelled_ = table.n_rows - self.n_labelled_
         self.scores_, self.baseline_scores_ = overall_scores(goals.task, evidence, units, self.n_unlabelled_)
+        return evidence
+
+    def _diagnose(self, evidence: list[Evidence], source: Source, ends: float) -> None:
+        found, keys = list(map(summarise, evidence)), (self.group is not None, self.time is not None)
+        with suppress(TimeoutError, KeyboardInterrupt), muted(), deadline(ends):  # the model is whole without these
+            for place, one in enumerate(evidence[:MOST_EXAMINED]):
+                for fuller in examine(found[place], one, source, *keys, self.seed_):
+                    found[place] = fuller
+                    checkpoint()
+        self.diagnoses_ = tuple(found)
+        self.scores_ = replace(self.scores_, notes=(*self.scores_.notes, *map(str, self.findings_)))
+
+    @property
+    def findings_(self) -> list[Finding]:
+        """What would make the score a lie. Of several targets, each kind of flaw in a column is named once."""
+        self._schema()
+        findings = [finding for diagnosis in self.diagnoses_ for finding in diagnosis.findings]
+        return list({(finding.kind, finding.columns): finding for finding in findings[::-1]}.values())[::-1]
 
     def _metric(self, goal: Goal) -> str:
         suited = AMOUNT_METRICS if goal.classes is None else CLASS_METRICS
@@ -331,8 +373,12 @@ class AutoModel(Supervised):
         kinds = {head.classes is None for head in self.heads_}
         if self.task_ != "multitask" and kinds != {self.task_ == "regression"}:
             raise GranumError("its targets do not match its task")
-        if len(self.heads_) != n_parts or any(vars(member).get("schema_") != self.schema_ for member in members):
+        if not len(self.heads_) == len(self.diagnoses_) == n_parts or any(
+            vars(member).get("schema_") != self.schema_ for member in members
+        ):
             raise GranumError("its learners do not match its targets or its columns")
+        for head, diagnosis in zip(self.heads_, self.diagnoses_, strict=True):
+            diagnosis.check_against(self.schema_, 0 if head.classes is None else len(head.classes))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,102 +1,89 @@
 """`granum fit`."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from granum.cli.options import FileOptions, check_output, chosen_roles, column_named, stem_of
-from granum.cli.terminal import brief, show, show_schema, show_table
+from granum.cli.fit_options import FitOptions, target_columns
+from granum.cli.options import FileOptions, check_output, fitted_model, stem_of
+from granum.cli.terminal import show, show_json
 from granum.runtime.errors import GranumError
 
-if TYPE_CHECKING:
-    from granum.auto.model import AutoModel
-
-_SCORE_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "log_loss": "log loss (lower is better)",
-    "rmse": "root mean squared error",
-    "mae": "mean absolute error",
-    "r2": "R2 (1 is perfect)",
-}
-_CLASSES_SHOWN = 8
+_LASTING = ("separator", "decimal", "encoding", "header", "first_row", "footer", "verbatim")
 
 
 def fit(
     file: Path,
     /,
     *,
-    target: str,
+    target: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    task: Literal["classification", "regression"] | None = None,
-    ignore: list[str] | None = None,
-    role: list[str] | None = None,
-    seed: int = 0,
+    report: Path | None = None,
+    like: Path | None = None,
+    json: bool = False,
+    options: FitOptions = FitOptions(),  # noqa: B008
     reading: FileOptions = FileOptions(),  # noqa: B008
 ) -> None:
-    """Learn to predict a column, print a held-out score and save the model.
+    """Compare learners, save the best blend of them, and write a report on how far to trust it.
 
     Parameters
     ----------
     file
-        A CSV, TSV or Parquet file.
+        The table.
     target
-        The column to predict. Rows where it is blank are left out.
+        The column to predict: a name, a position from 0 (-1 is the last), or a range FIRST..LAST. Can be repeated.
     output
         The model file. By default it is FILE's name with .granum, in the current folder.
-    task
-        By default it follows from the target.
-    ignore
-        A column not to learn from. Can be repeated.
-    role
-        COLUMN=ROLE, where ROLE is number, category, date, date:dmy, date:mdy, text or ignored. Can be repeated.
-    seed
-        The seed of all random choices.
+    report
+        The HTML page. By default it is beside the model.
+    like
+        An earlier model, whose reading, roles, targets, task and rule are used again.
+    json
+        Print the result as JSON.
     """
+    if not target and like is None:
+        raise GranumError("Pass --target with the column to predict.")
     output = output or Path(f"{stem_of(file)}.granum")
-    check_output(output, [file])
-    table = reading.read(file).table
-    target = column_named(target, table.columns, "--target")
-    if target in (roles := chosen_roles(role, ignore, table.columns)):
-        raise GranumError(
-            f"{target!r} is the target, so it takes no --role or --ignore. Use --task to say what it holds."
-        )
-    if task == "classification" and table[target].dtype.is_float() and (table[target].to_numpy() % 1 > 0).any():
-        table = table.with_columns(table[target].fill_nan(None).cast(str))  # the library takes no fraction for a class
+    report = report or output.with_suffix(".html")
+    inputs = [file] if like is None else [file, like]
+    check_output(output, inputs)
+    check_output(report, inputs, "--report")
+    if report.resolve() == output.resolve():
+        raise GranumError(f"The model and the report would both be {output}. Pass another --output or --report.")
 
     import granum
+    from granum.cli.describing import changes_since, model_facts, show_model
 
-    model = granum.fit(table, target, task=task, roles=roles or None, random_state=seed)
-    model.missing_markers_ = tuple(reading.missing or ())
-    granum.save(model, output)
-    _show_model(model, guessed_task=task is None and table[target].dtype.is_numeric())
-    show(f"Saved {output}, fitted on all {model.n_labelled_:,} labelled rows.")
-
-
-def _show_model(model: "AutoModel", *, guessed_task: bool) -> None:
-    if is_classes := model.task_ == "classification":
-        labels = [brief(str(label), 30) for label in model.classes_[:_CLASSES_SHOWN]]
-        kind = f"{len(model.classes_):,} classes ({', '.join(labels)}{', ...' * (len(model.classes_) > len(labels))})"
-    else:
-        kind = "a number"
-    hint = " (--task regression makes it a number)" if guessed_task and is_classes and len(model.classes_) > 2 else ""
-    show(f"Target  {model.target_}: {model.task_}, {kind}{hint}")
-    blank = f"; {model.n_unlabelled_:,} with a blank target left out" if model.n_unlabelled_ else ""
-    show(f"Rows    {model.n_labelled_:,} labelled{blank}")
-    show_schema(model.schema_)
-    baseline = "commonest class" if is_classes else "mean"
-    rows = [
-        (_SCORE_NAMES.get(name, name), _figure(name, score), _figure(name, model.baseline_scores_.get(name, 0.0)))
-        for name, score in model.scores_.items()
-    ]
-    show_table(
-        [(f"on {model.scores_.n_rows:,} held-out rows", "model", f"baseline ({baseline})"), *rows], numbers_from=1
+    old: Any = None if like is None else fitted_model(like)
+    if old is not None:
+        if not isinstance(old, granum.AutoModel):
+            raise GranumError(f"--like needs a model from granum fit; {like} holds a {type(old).__name__}.")
+        reading = replace(
+            reading, **{name: old.reading_.get(name) for name in _LASTING if getattr(reading, name) is None}
+        )
+    rows = reading.read(file, old)
+    table = rows.table
+    targets = target_columns(
+        target or ([old.target_] if isinstance(old.target_, str) else old.target_ or ()), table.columns
     )
-    show()
-
-
-def _figure(name: str, score: float) -> str:
-    if name in ("rmse", "mae") and not 0.01 <= score < 1e12:  # these are in the target's unit, which may be any
-        return f"{score:.3g}"
-    return f"{score:z.3f}" if abs(score) < 1000 else f"{score:,.0f}"
+    settings = options.for_model(table.columns, targets, old)
+    for name in targets if settings.get("task") == "classification" else ():
+        if table[name].dtype.is_float() and (table[name].to_numpy() % 1 > 0).any():
+            table = table.with_columns(
+                table[name].fill_nan(None).cast(str)
+            )  # the library takes no fraction for a class
+    model = granum.fit(table, targets, **settings)
+    model.missing_markers_ = tuple(getattr(rows, "missing", reading.missing or ()))
+    model.reading_ = {name: value for name, value in asdict(reading).items() if name in _LASTING and value is not None}
+    page = granum.report(model)  # before anything is written
+    granum.save(model, output)
+    page.write(report)
+    changes = [] if old is None else changes_since(old, model, table)
+    if json:
+        return show_json(model_facts(model) | {"changes": changes, "model": str(output), "report": str(report)})
+    show_model(model, guessed_task="task" not in settings and table[targets[0]].dtype.is_numeric())
+    for line in [f"Changes since {like}:", *(f"  {change}" for change in changes), ""] if changes else ():
+        show(line)
+    return show(f"Saved {output}, fitted on all {model.n_labelled_:,} labelled rows, and the report {report}.")

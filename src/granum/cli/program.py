@@ -13,6 +13,7 @@ from granum.cli.cluster import cluster
 from granum.cli.drift import drift
 from granum.cli.evaluate import evaluate
 from granum.cli.fit import fit
+from granum.cli.inspect import inspect
 from granum.cli.label import label
 from granum.cli.predict import predict
 from granum.cli.reduce import reduce
@@ -22,7 +23,7 @@ from granum.cli.terminal import complain
 from granum.runtime.errors import GranumError, GranumWarning
 
 # A command's module imports the library only when the command runs, so that --help answers at once.
-COMMANDS = (fit, predict, evaluate, split, drift, label, cluster, reduce, rl)
+COMMANDS = (fit, predict, inspect, evaluate, split, drift, label, cluster, reduce, rl)
 
 _MISTAKE, _BAD_USAGE, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
 

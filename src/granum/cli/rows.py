@@ -41,7 +41,7 @@ def results_of(model: Any, table: Any, prefix: str) -> list[pl.Series]:
     if hasattr(model, "predict_proba") and hasattr(model, "classes_"):
         labels, probabilities = model.classes_.tolist(), model.predict_proba(table)
         columns = {"prediction": pl.Series(labels).gather(probabilities.argmax(axis=1))}
-        columns |= zip((f"probability_{_spelled(label)}" for label in labels), probabilities.T, strict=True)
+        columns |= zip((f"probability_{spelled(label)}" for label in labels), probabilities.T, strict=True)
     elif hasattr(model, "predict"):
         predicted = model.predict(table)
         predicted = predicted.tolist() if predicted.dtype == object else predicted
@@ -55,7 +55,7 @@ def results_of(model: Any, table: Any, prefix: str) -> list[pl.Series]:
     return [pl.Series(prefix + name, values) for name, values in columns.items()]
 
 
-def _spelled(label: object) -> str:
+def spelled(label: object) -> str:
     """As the prediction column spells it."""
     return str(label).lower() if isinstance(label, bool) else str(label)
 

@@ -13,6 +13,7 @@ _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _OPTIONS = "separator|decimal|encoding|header|first_row|footer|missing|keep|verbatim|sheet|task|by|test_size|positive"
+_OPTIONS += "|blank|group|time|weight|metric|threshold|recall"
 _OPTION = re.compile(rf"\b({_OPTIONS})=({_QUOTED}|-?\w+)")
 _ROLE = re.compile(rf"\broles=\{{({_QUOTED}|\w+): ['\"]([\w:]+)['\"]\}}")
 _TERMS = {
@@ -29,6 +30,7 @@ _TERMS = {
     r"\bgroups=": "--group",
     r"\bsubclasses=": "--subclass",
     r"\btime=": "--time",
+    r"\btime_limit\b": "--time-limit",
     r", or range\(n\) for the rows' order": "",
     r"which \w+ was fitted": "which the model was fitted",
 }

@@ -12,13 +12,12 @@ from granum.evaluation.summaries import ColumnSummary, Counted, TableSummary, by
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
 from granum.table.encoding import Roles, _each, column_position, listing
-from granum.table.names import _words
+from granum.table.names import names_a_time
 from granum.table.source import Source
 
 Status = Literal["absent", "drifted", "advanced", "steady"]
 
 _ORDER = ("absent", "drifted", "advanced", "steady")
-_CLOCK_WORDS = {"year", "date", "timestamp", "epoch"}
 _MOST_LINES, _STEADY_LINES = 30, 3
 
 
@@ -192,7 +191,7 @@ def _measure(summary: TableSummary, old: ColumnSummary, source: Source, place: i
 
 def _has_run_on(name: str, role: str, old: ColumnSummary, new: Counted) -> bool:
     """Whether it is a number that is named like a time, and has passed every old value."""
-    is_named = role == "number" and bool(_CLOCK_WORDS.intersection(_words(name)[-1:]))
+    is_named = role == "number" and names_a_time(name)
     return is_named and bool(old.n_present and new.summary.n_present and new.percentiles[0] >= old.edges[-1])
 
 

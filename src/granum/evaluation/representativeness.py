@@ -151,7 +151,7 @@ def representativeness(
     new = encode(X_test, known.schema, "the training space")
     if known.n_rows < 2 or not new.n_rows:
         raise GranumError(f"It takes 2 training rows and 1 test row; got {known.n_rows} and {new.n_rows}.")
-    space = _Space(known, standardize, seed)
+    space = Space(known, standardize, seed)
     distances, nearest, n_copies = space.nearest(new)
     threshold = float(np.quantile(space.own_distances, quantile)) * (1 + 1e-6)  # a tie, to rounding, is inside
     outside = distances > threshold
@@ -178,7 +178,7 @@ def _features_and_target(table: Any, target: Any, side: int) -> tuple[Any, Any]:
     return table, None if target is None else target[side]
 
 
-class _Space:
+class Space:
     def __init__(self, table: EncodedTable, standardize: bool, seed: int) -> None:
         self._table, self._seed = table, seed
         self._view = plan_matrix(table.blocks, table.schema, None, standardize)
@@ -186,7 +186,7 @@ class _Space:
         self._reference = self._points(table, rows)
         self._search = NearestNeighbors(1, standardize=False).fit(self._reference)
         # Copies are found among all the rows, so that a sample does not hide them.
-        self._prints, places, counts = np.unique(_fingerprints(table), return_inverse=True, return_counts=True)
+        self._prints, places, counts = np.unique(fingerprints(table), return_inverse=True, return_counts=True)
         self.own_distances = np.where(counts[places[rows]] > 1, 0.0, self._search.kneighbors()[0][:, 0])
 
     def _sample(self, n_rows: int, most: int) -> Array:
@@ -203,7 +203,7 @@ class _Space:
                 found.append(self._search.kneighbors(self._points(table, slice(start, start + size))))
                 progress.advance(size)
         distances, rows = (np.concatenate(each)[:, 0] for each in zip(*found, strict=True))
-        is_copy = np.isin(_fingerprints(table), self._prints)
+        is_copy = np.isin(fingerprints(table), self._prints)
         return np.where(is_copy, 0.0, distances), rows, int(is_copy.sum())
 
     def causes(self, table: EncodedTable, outside: Array, nearest: Array) -> dict[str, float]:
@@ -227,7 +227,7 @@ class _Space:
         return max(2 * between - within_one - within_other, 0.0), by_chance
 
 
-def _fingerprints(table: EncodedTable) -> Array:
+def fingerprints(table: EncodedTable) -> Array:
     """64 bits for each row, which only equal rows share."""
     blocks, prints = table.blocks, np.zeros(table.n_rows, np.uint64)
     for column in (*blocks.numbers.T, *blocks.codes.T):

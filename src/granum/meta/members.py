@@ -123,7 +123,7 @@ class Wrapper(Learner):
             rows = _resampled(weights, generator(seed or 0, 1))
             table, y, weights = table.take(rows), y[rows], None
         if is_ours(member):
-            return member._fit_encoded(_only(features, table), y, weights, classes)
+            return member._fit_encoded(with_features(features, table), y, weights, classes)
         if weights is not None and not weights.all():
             rows = np.flatnonzero(weights)
             table, y, weights = table.take(rows), y[rows], weights[rows]
@@ -138,7 +138,7 @@ class Wrapper(Learner):
     def _member_predictions(self, member: Any, table: EncodedTable, features: Array | None = None) -> Array:
         """Class codes or numbers."""
         if is_ours(member):
-            return member._run(member._predict, _only(features, table))
+            return member._run(member._predict, with_features(features, table))
         if not table.n_rows:
             return np.empty(0, np.intp)
         return np.asarray(member.predict(self._foreign_input(member, table, features))).reshape(table.n_rows)
@@ -151,7 +151,7 @@ class Wrapper(Learner):
         if not (table.n_rows and hasattr(member, "predict_proba")):
             shares[np.arange(table.n_rows), self._member_predictions(member, table, features).astype(np.intp)] = 1
         elif is_ours(member):
-            return member.predict_proba(_only(features, table))
+            return member.predict_proba(with_features(features, table))
         else:
             said = np.asarray(member.predict_proba(self._foreign_input(member, table, features)), np.float64)
             totals = said.sum(axis=1, keepdims=True)
@@ -314,7 +314,7 @@ def _code_class_weights(member: Any, classes: Array) -> None:
             member.set_params(**{name: {codes.get(label, label): weight for label, weight in value.items()}})
 
 
-def _only(features: Array | None, table: EncodedTable) -> EncodedTable:
+def with_features(features: Array | None, table: EncodedTable) -> EncodedTable:
     """With the unmarked features constant, which leaves them no effect on our learners."""
     if features is None:
         return table

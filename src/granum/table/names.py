@@ -34,3 +34,7 @@ def may_name_a_counter(name: str) -> bool:
 def names_a_code(name: str) -> bool:
     words = _words(name)
     return names_an_identifier(name) or words[-1] in _CODE or (words[-1] in _NUMBER and words[0] in _CODE)
+
+
+def names_a_time(name: str) -> bool:
+    return _words(name)[-1] in ("year", "date", "timestamp", "epoch")
