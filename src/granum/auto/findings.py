@@ -25,8 +25,8 @@ from granum.table.spelling import spell
 _GIVEN_AWAY = 0.03  # of the baseline's squared error is all that is left
 _SMALL_CLASS = 10
 _MANY_COPIES, _VARIED = 0.03, 0.1  # in a table with fewer distinct rows than that share, equal rows are chance
-_LEAST_ENTITIES, _MOST_TRIALS, _TRIAL_ROWS, _TRIAL_PARTS = 20, 3, 9000, 3
-_LOST_SKILL = 0.1  # of the baseline's squared error
+_LEAST_ENTITIES, _MOST_TRIALS, _TRIAL_ROWS, _TRIAL_PARTS = 20, 3, 6000, 3
+_LOST_SKILL, _SURE = 0.08, 3  # of the baseline's squared error, and in standard errors
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _leaks(evidence: Evidence, effects: tuple[Effect, ...], trial: "_Trial") -> 
     ours, trivial = (row_losses(y, each.predicted).sum() for each in (evidence.model, evidence.baseline))
     for effect in effects[:8] if ours < 2 * _GIVEN_AWAY * trivial else ():
         alone = with_features(table.feature_columns == effect.column, trial.table)
-        if trial.left_over(trial.at_random, alone) < _GIVEN_AWAY:
+        if trial.left_over(trial.at_random, alone).mean() < _GIVEN_AWAY:
             name = table.schema.names[effect.column]
             yield Finding(
                 "leak",
@@ -112,8 +112,11 @@ def _ignored_structure(target: Target, source: Source, trial: "_Trial", grouped:
             if not splits:
                 continue
             usual = trial.left_over(trial.at_random) if usual is None else usual
-            if (strict := trial.left_over(splits)) > usual + _LOST_SKILL and usual < 1 - _LOST_SKILL:
-                yield _structure_finding(kind, column.name, usual, strict)
+            strict = trial.left_over(splits)
+            tested = ~np.isnan(strict)
+            losses, before = (strict - usual)[tested], usual[tested].mean()
+            if losses.mean() > max(_LOST_SKILL, _SURE * losses.std() / len(losses) ** 0.5) and before < 1 - _LOST_SKILL:
+                yield _structure_finding(kind, column.name, before, strict[tested].mean())
                 break
 
 
@@ -143,7 +146,7 @@ class _Trial:
         self.at_random = self._parted(self._random.permutation(len(self.rows)))
 
     def _parted(self, keys: Array) -> Splits:
-        parts = range(_TRIAL_PARTS if len(keys) < _TRIAL_ROWS / 2 else 1)
+        parts = range(_TRIAL_PARTS)
         splits = [(np.flatnonzero(keys % _TRIAL_PARTS != k), np.flatnonzero(keys % _TRIAL_PARTS == k)) for k in parts]
         return [(train, test) for train, test in splits if len(train) and len(test)]
 
@@ -157,16 +160,17 @@ class _Trial:
             [(np.flatnonzero(~is_late), np.flatnonzero(is_late))] if is_late.sum() >= max(len(times) / 10, 30) else []
         )
 
-    def left_over(self, splits: Splits, table: EncodedTable | None = None) -> float:
-        """The squared error on the test rows, as a share of the baseline's on all."""
+    def left_over(self, splits: Splits, table: EncodedTable | None = None) -> Array:
+        """Each test row's squared error, as a share of the baseline's mean on all rows. The others' are NaN."""
         table, y, classes = table or self.table, self._y, self._target.classes
-        predicted, truth = [], []
+        predicted = np.full(len(y) if classes is None else (len(y), len(classes)), np.nan)
         for train, test in splits:
             forest = RandomForestRegressor(20, max_features=0.4) if classes is None else RandomForestClassifier(20)
             forest._fit_encoded(table.take(train), y[train], None, classes)
-            predicted.append((forest.predict if classes is None else forest.predict_proba)(table.take(test)))
-            truth.append(y[test])
-        said, known = np.concatenate(predicted), np.concatenate(truth)
-        if classes is None:
-            return float(np.mean(np.square((said - known) / np.ptp(y))) / np.var((y - y[0]) / np.ptp(y)))
-        return float(row_losses(known, said).mean() / (1 - np.square(np.bincount(y) / len(y)).sum() or 1))
+            predicted[test] = (forest.predict if classes is None else forest.predict_proba)(table.take(test))
+        trivial = (
+            np.full(len(y), y.mean())
+            if classes is None
+            else np.tile(np.bincount(y, None, len(classes)) / len(y), (len(y), 1))
+        )
+        return row_losses(y, predicted) / (row_losses(y, trivial).mean() or 1)

@@ -24,7 +24,8 @@ _RELIED_ON = 0.005  # importance
 def answers_of(
     model: AutoModel, rows: pl.DataFrame, abstain: float | None, interval: float | None, explain: bool
 ) -> dict[str, Any]:
-    tasks, table, columns = model.tasks_, model._encode(rows), {}
+    tasks, table = model.tasks_, model._encode(rows)
+    columns: dict[str, Any] = {}
     if interval is not None and "regression" not in tasks:
         raise GranumError("--interval is for a model of numbers, and this one predicts classes.")
     if abstain is not None and "classification" not in tasks:
