@@ -11,7 +11,7 @@ from granum.cli.options import FileOptions, check_output, fitted_model, stem_of
 from granum.cli.terminal import show, show_json
 from granum.runtime.errors import GranumError
 
-_LASTING = ("separator", "decimal", "encoding", "header", "first_row", "footer", "verbatim")
+_LASTING = ("separator", "decimal", "encoding", "header", "first_row", "footer", "keep", "verbatim", "sheet")
 
 
 def fit(
@@ -75,7 +75,7 @@ def fit(
                 table[name].fill_nan(None).cast(str)
             )  # the library takes no fraction for a class
     model = granum.fit(table, targets, **settings)
-    model.missing_markers_ = tuple(getattr(rows, "missing", reading.missing or ()))
+    model.missing_markers_ = rows.missing
     model.reading_ = {name: value for name, value in asdict(reading).items() if name in _LASTING and value is not None}
     page = granum.report(model)  # before anything is written
     granum.save(model, output)

@@ -31,7 +31,7 @@ def predict(
     model
         A model file.
     file
-        A CSV, TSV or Parquet file with the columns that the model was fitted on.
+        A table with the columns that the model was fitted on.
     output
         A .csv, .tsv or .parquet file. By default the rows go to standard output.
     prefix
