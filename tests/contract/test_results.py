@@ -199,7 +199,7 @@ def test_an_integer_weight_equals_repeating_the_row(model):
 
 
 @each(weighted, supervised)
-@pytest.mark.parametrize("total", [1.0, 1e12])
+@pytest.mark.parametrize("total", [1.0, 1.01, 1e12])
 def test_weights_of_any_total_decide_between_rows_that_disagree(model, total):
     X, y = numeric(model)
     weights = np.repeat([100.0, 1.0], len(y))

@@ -160,8 +160,8 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
 
 
 def counted_as_rows(weights: Array) -> Array:
-    """For a learner that sets its loss against a penalty: shares of one row in all would leave only the penalty."""
-    return weights / weights.mean() if weights.sum() < 1 + 1e-6 else weights
+    """For a learner that sets its loss against a penalty: shares of about one row would leave only the penalty."""
+    return weights / weights.mean() if weights.sum() < 2 else weights
 
 
 def weigh_classes(class_weight: Any, codes: Array, classes: Array, weights: Array | None) -> Array | None:
