@@ -19,7 +19,7 @@ _LEARNERS = {  # Granum's, scikit-learn's, and the options of each
 
 def _split(X: Any, Y: np.ndarray, n_train: int) -> tables.Table:
     """Without the labels that never vary in training, which scikit-learn's chain refuses."""
-    Y = Y[:, np.ptp(Y[:n_train], axis=0) > 0].astype(np.int64)
+    Y = Y[:, Y[:n_train].any(axis=0) & ~Y[:n_train].all(axis=0)].astype(np.int64)
     return tables.Table(X[:n_train], Y[:n_train], X[n_train:], Y[n_train:])
 
 

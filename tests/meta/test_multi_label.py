@@ -110,7 +110,7 @@ def test_labels_go_back_in_the_form_that_they_came_in(kind, tmp_path):
         np.testing.assert_array_equal(cells, expected if hasattr(y, "dtype") else expected.T)
         assert model.score(X, y) == (expected == Y).all(axis=1).mean()
     if kind is not gr.ClassifierChain:  # whose order follows the sorted names
-        for wrap in (list, pd.Series, pl.Series):
+        for wrap in (list, pd.Series, pl.Series, lambda lists: pl.DataFrame({"tags": lists})):
             model = kind().fit(X, wrap(as_lists(Y)))
             assert model.predict(X).tolist() == as_lists(expected)
             assert model.score(X, as_lists(Y)) == (expected == Y).all(axis=1).mean()
@@ -270,3 +270,21 @@ def test_a_joint_fit_equals_one_for_each_label(kind, shape, tmp_path):
         gr.load(tmp_path / "model.granum").predict_proba(table), alone.predict_proba(table), atol=1e-5
     )
     assert joint.estimators_[2].coef_names_ == alone.estimators_[2].coef_names_
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e-3, 1e5, 1e12, 1e25])
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array])
+def test_a_joint_fit_holds_at_any_scale(scale, wrap):
+    X, Y = labelled(120)
+    X = wrap(X * scale * [1, 30, 1, 0.1])
+    bases = gr.LogisticRegression(standardize=False), OneAtATime(standardize=False)
+    np.testing.assert_allclose(*(gr.BinaryRelevance(base).fit(X, Y).predict_proba(X) for base in bases), atol=0.01)
+
+
+@pytest.mark.parametrize("n_labels", [53, 54])
+def test_sets_that_differ_in_one_label_are_told_apart(n_labels):
+    Y = np.ones((4, n_labels), int)
+    Y[1, 0] = Y[3, -1] = 0
+    model = gr.LabelPowerset(Witness()).fit(IDS, Y)
+    assert model.estimator_.y_ == [0, 1, 0, 2]
+    np.testing.assert_array_equal(model.label_sets_.toarray(), Y[[0, 1, 3]])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from granum.engines.blocks import Blocks
 from granum.engines.convex.linear.many import fit_many
 from granum.engines.convex.linear.model import Lines
 from granum.engines.convex.linear.newton import Settings
@@ -14,12 +15,14 @@ from granum.learners.linear import LogisticRegression
 from granum.runtime.blas import serial_blas
 from granum.runtime.kernel import Array
 from granum.table.encoded import EncodedTable
+from granum.table.matrix import MatrixView
 from granum.table.schema import Schema
 from granum.table.targets import counted_as_rows
 
 _LEAST_LABELS = 4
 _MOST_ROWS, _MOST_SPARSE, _MOST_DENSE = 4000, 10_000, 1500  # beyond these, a single fit's fixed cost is of no account
 _WIDEST_SCALES = 1e4  # between columns, beyond which the principal axes lose too many digits
+_LARGEST_SPREAD, _LARGEST_ENTRY = 1e6, 1e3  # of a dense and a sparse column, for steps that are found in float32
 
 
 def suits_joint_fit(template: Any, table: EncodedTable, n_labels: int) -> bool:
@@ -39,10 +42,8 @@ def fit_jointly(
     """
     members: list[Any] = [None] * len(schemas)
     view, matrix = table.matrix(weights, standardize=template.standardize)
-    spreads = view.spread[view.spread > 0]
-    is_uneven = len(spreads) and not view.standardized and spreads.max() > _WIDEST_SCALES * spreads.min()
     varying = np.flatnonzero(has.any(axis=0) & ~has.all(axis=0))
-    if is_uneven or view.n_dense > _MOST_DENSE or view.n_sparse > _MOST_SPARSE or not len(varying):
+    if not (len(varying) and _is_tame(view, matrix)):
         return members
     hidden = np.array([table.schema.n_columns - schemas[label].n_columns for label in varying])
     end, places = view.n_sparse if table.schema.sparse else len(view.anchor), np.arange(view.n_dense + view.n_sparse)
@@ -65,3 +66,13 @@ def fit_jointly(
         slopes = fits.slopes[k, allowed[:, k]][None]
         member._lines = Lines(fits.centre[allowed[: view.n_dense, k]], slopes, fits.intercepts[[k]])
     return members
+
+
+def _is_tame(view: MatrixView, matrix: Blocks) -> bool:
+    spreads = np.empty(0) if view.standardized else view.spread[view.spread > 0]
+    return bool(
+        view.n_dense <= _MOST_DENSE
+        and view.n_sparse <= _MOST_SPARSE
+        and spreads.max(initial=0) <= min(_LARGEST_SPREAD, _WIDEST_SCALES * spreads.min(initial=np.inf))
+        and (matrix.sparse is None or np.abs(matrix.sparse.data).max(initial=0) <= _LARGEST_ENTRY)
+    )

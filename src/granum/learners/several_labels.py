@@ -10,9 +10,11 @@ from granum.learners.base import Classifier, check_length
 from granum.learners.naive_merging import unite_classes
 from granum.runtime.errors import GranumError
 from granum.runtime.kernel import Array
+from granum.sampling.truth import only_column
 from granum.table import targets
 from granum.table.encoded import EncodedTable
 from granum.table.label_form import LabelForm, Labels, lined_up, open_labels
+from granum.table.label_sets import cells_of_lists
 
 
 class LabelClassifier(Classifier):
@@ -49,7 +51,7 @@ class LabelClassifier(Classifier):
         return super().fit(X, y, sample_weight)
 
     def _open_target(self, y: Any, shape: tuple[int, int]) -> Any:
-        if (labels := open_labels(y, targets=self._takes_targets)) is None:
+        if (labels := open_labels(_unwrapped(y), targets=self._takes_targets)) is None:
             return super()._open_target(next(iter(y.values())) if isinstance(y, dict) else y, shape)
         check_length("y", labels.n_rows, shape)
         return labels
@@ -109,7 +111,7 @@ class LabelClassifier(Classifier):
         if self.form_ is None:
             return super().score(X, y, sample_weight)
         chosen = self._run(self._chosen, X)
-        if (labels := open_labels(y, least_columns=1, targets=self._takes_targets)) is None:
+        if (labels := open_labels(_unwrapped(y), least_columns=1, targets=self._takes_targets)) is None:
             raise GranumError("The model predicts several labels, but y has one for each row. Pass them as in fit.")
         check_length("y", labels.n_rows, (len(chosen), self.n_features_in_))
         weights, scored = targets.check_weights(sample_weight, len(chosen)), ~labels.blank_rows()
@@ -142,7 +144,7 @@ class LabelClassifier(Classifier):
             return Labels.of_codes(*targets.encode_labels([y] * n_rows if is_one else y))
         if self.form_.kind == "targets":
             raise GranumError("add_class does not take a model of several targets. Fit it again with the new rows.")
-        if isinstance(y, str):
+        if isinstance(y := _unwrapped(y), str):
             y = [[y]] * n_rows
         elif open_labels(y, least_columns=1) is None:  # one indicator column
             name = getattr(y, "name", None)
@@ -177,6 +179,12 @@ class LabelClassifier(Classifier):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _unwrapped(y: Any) -> Any:
+    """A table's only column, if that holds lists of labels."""
+    only = only_column(y)
+    return y if only is None or cells_of_lists(only) is None else only
 
 
 def _as_shares(evidence: Array) -> Array:

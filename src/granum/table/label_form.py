@@ -21,6 +21,8 @@ from granum.table.spelling import spell
 from granum.table.target_table import TargetForm, TargetTable, encode_classes, open_targets
 from granum.table.targets import encode_labels
 
+_EXACT_BITS = 53  # of a float64, which so holds a set of that many labels as one number
+
 
 @dataclass(frozen=True, eq=False)
 class LabelForm:
@@ -101,6 +103,10 @@ class Labels:
     def distinct(self) -> tuple[Array, Any]:
         """Each row's set as a code, and the distinct sets in the order in which they first occur."""
         members = self.members.sorted_indices()
+        if members.shape[1] <= _EXACT_BITS:
+            keys = members @ 2.0 ** np.arange(members.shape[1])
+            _, firsts, ranks = np.unique(keys, return_index=True, return_inverse=True)
+            return firsts.argsort().argsort().astype(np.int32)[ranks], members[np.sort(firsts)]
         content, places = members.indices.tobytes(), dict[bytes, int]()
         ends = pairwise((members.indptr.astype(np.int64) * members.indices.itemsize).tolist())
         codes = np.array([places.setdefault(content[start:stop], len(places)) for start, stop in ends], np.int32)

@@ -87,6 +87,9 @@ def from_indicators(y: Any) -> LabelSets | None:
     names = source.names or tuple(map(position_name, range(source.n_columns)))
     if sparse.issparse(source.matrix):
         cells = checked_csr(source.matrix).astype(np.float64)
+    elif source.matrix is not None:
+        places = np.nonzero(source.matrix)
+        cells = sparse.csr_array((source.matrix[places].astype(np.float64), places), source.matrix.shape)
     else:
         columns = []
         for position in range(source.n_columns):

@@ -16,7 +16,7 @@ from granum.table.source import open_column, open_table
 from granum.table.spelling import NUMBER, are_gap_markers, matches, read_numbers, spell
 from granum.table.values import Levels, Nested, Numbers, Times, Values
 
-_SEVERAL = "For several targets, use MultiTarget or MultiTaskNetwork."
+_SEVERAL = "For several targets, use MultiTarget or MultiTaskNetwork; for several labels, BinaryRelevance."
 
 
 def open_target(y: Any) -> Values:

@@ -1,12 +1,13 @@
 """The features that rules may test, cut into at most 255 bins each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from granum.engines.blocks import Blocks
-from granum.engines.rules.model import feature_rows
+from granum.engines.rules.model import LARGEST, feature_rows
 from granum.runtime.kernel import Array
 from granum.runtime.threads import parallel_map
 
@@ -19,7 +20,7 @@ class Binned:
     """Only features that vary are here."""
 
     features: Array  # (features,) their numbers in the table
-    values: Array  # (features, rows) float64, with NaN for a gap
+    read: Callable[[int], Array]  # a feature's values in every row, by its number in the table
     columns: Array  # (features, rows) uint8
     rows: Array  # the same, transposed
     starts: Array  # (features + 1,) int64: where each feature's bins start in a histogram
@@ -31,26 +32,36 @@ class Binned:
     def of(cls, blocks: Blocks, weights: Array) -> Self:
         n_numbers, n_codes, _ = blocks.widths
         features = np.concatenate([np.arange(n_numbers + n_codes), n_numbers + n_codes + _commonest(blocks, weights)])
-        values, is_category = feature_rows(blocks, features), (features >= n_numbers) & (features < n_numbers + n_codes)
-        columns, is_even = np.zeros(values.shape, np.uint8), weights.min() == weights.max()
+        is_category = (features >= n_numbers) & (features < n_numbers + n_codes)
+        columns, is_even = np.zeros((len(features), blocks.n_rows), np.uint8), weights.min() == weights.max()
+        words: Any = None if blocks.sparse is None else blocks.sparse.tocsc()
+
+        def read(feature: int) -> Array:
+            if feature < n_numbers + n_codes:
+                return feature_rows(blocks, np.array([feature]))[0]
+            values = np.zeros(blocks.n_rows)
+            own = slice(*words.indptr[feature - n_numbers - n_codes :][:2])
+            values[words.indices[own]] = words.data[own]
+            return np.clip(values, -LARGEST, LARGEST, out=values)
 
         def cut(j: int) -> tuple[Array, float]:
-            known = ~np.isnan(values[j])
+            values = read(features[j])
+            known = ~np.isnan(values)
             if is_category[j]:
-                codes = values[j, known].astype(np.intp)
+                codes = values[known].astype(np.intp)
                 level_bins = _level_bins(np.bincount(codes, weights[known], blocks.n_levels[j - n_numbers]))
                 columns[j, known] = level_bins[codes]
                 return level_bins, 1.0
-            columns[j, known], scale = _number_bins(values[j, known], None if is_even else weights[known])
+            columns[j, known], scale = _number_bins(values[known], None if is_even else weights[known])
             return np.empty(0, np.intp), scale
 
         cuts = parallel_map(cut, range(len(features)))
         sizes = columns.max(axis=1).astype(np.int64) + 1
         if len(kept := np.flatnonzero(sizes > 2)) < len(features):
-            values, columns = values[kept], columns[kept]
+            columns = columns[kept]
         starts = np.cumsum([0, *sizes[kept]], dtype=np.int64)
         level_bins, scales = [cuts[j][0] for j in kept], np.array([cuts[j][1] for j in kept])
-        return cls(features[kept], values, columns, columns.T.copy(), starts, is_category[kept], level_bins, scales)
+        return cls(features[kept], read, columns, columns.T.copy(), starts, is_category[kept], level_bins, scales)
 
 
 def _commonest(blocks: Blocks, weights: Array) -> Array:

@@ -96,10 +96,10 @@ class Covering:
                 conditions.append(Condition(int(binned.features[j]), levels=passes[binned.level_bins[j]]))
                 n_failed += fails[j]
                 continue
-            corners = _trapezoid(binned.values[j, near], is_out, self.has[near], self.weights[near], patience)
+            values = binned.read(binned.features[j])[rows]
+            corners = _trapezoid(values[is_near], is_out, self.has[near], self.weights[near], patience)
             if np.isfinite(corners).any():
                 conditions.append(Condition(int(binned.features[j]), corners, float(binned.scales[j])))
-                values = binned.values[j, rows]
                 n_failed += (values < corners[1]) | (values > corners[2])
         return tuple(conditions), n_failed == 0
 

@@ -6,6 +6,7 @@ outputs nor the penalty, and leaves the Hessian's diagonal a good preconditioner
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from granum.runtime.partitions import map_partitions
 from granum.runtime.threads import checkpoint
 
 _LABELS = 64  # in a block
-_FORCING, _MOST_PRODUCTS, _MOST_HALVINGS = 0.15, 100, 30
+_FORCING, _MOST_PRODUCTS, _MOST_HALVINGS = 0.2, 100, 30
 _DIAGONAL_SHARE = 0.01  # for sparse columns, as in the preconditioner of a single fit
 
 
@@ -40,14 +41,18 @@ def fit_many(
     axes = _principal_axes(numbers[:, is_shared])
     dense = np.column_stack([np.ones(len(numbers)), numbers[:, is_shared] @ axes, numbers[:, ~is_shared]])
     n_turned, words = 1 + axes.shape[1], None if matrix.sparse is None else matrix.sparse.astype(np.float64)
-    design = _Design(dense, words)
+    design, rough = (
+        _Design(dense, words),
+        _Design(dense.astype(np.float32), None if words is None else words.astype(np.float32)),
+    )
     is_own = np.append(~is_shared, np.ones(matrix.widths[2], bool))
 
     def solve(start: int, stop: int) -> tuple[Array, Array]:
         free = np.ones((n_turned + is_own.sum(), stop - start))
         if allowed is not None:
             free[n_turned:] = allowed[is_own, start:stop]
-        return _newton(design, np.where(has[:, start:stop], 1.0, -1.0), free, weights[:, None], penalty, settings)
+        signs = np.where(has[:, start:stop], 1.0, -1.0)
+        return _newton(design, rough, signs, free, weights[:, None], penalty, settings)
 
     found, n_iter = (np.hstack(parts) for parts in zip(*map_partitions(solve, n_labels, _LABELS), strict=True))
     slopes = np.empty((len(is_own), n_labels))
@@ -68,11 +73,13 @@ class _Design:
     dense: Array  # its first column is the intercept's
     words: Any
 
-    def __post_init__(self) -> None:
-        self._squares = np.square(self.dense)
-        if self.words is not None:
-            self._columns = self.words.T.tocsr()
-            self._word_squares = self._columns.power(2) * _DIAGONAL_SHARE
+    @cached_property
+    def _columns(self) -> Any:
+        return self.words.T.tocsr()
+
+    @cached_property
+    def _squares(self) -> tuple[Array, Any]:
+        return np.square(self.dense), None if self.words is None else self._columns.power(2) * _DIAGONAL_SHARE
 
     def times(self, coefficients: Array) -> Array:
         width = self.dense.shape[1]
@@ -87,8 +94,8 @@ class _Design:
         return dense if self.words is None else np.concatenate([dense, self._columns @ per_row])
 
     def diagonal(self, curvature: Array) -> Array:
-        dense = self._squares.T @ curvature
-        return dense if self.words is None else np.concatenate([dense, self._word_squares @ curvature])
+        dense, words = self._squares
+        return dense.T @ curvature if words is None else np.concatenate([dense.T @ curvature, words @ curvature])
 
 
 def _dots(first: Array, second: Array) -> Array:
@@ -96,9 +103,12 @@ def _dots(first: Array, second: Array) -> Array:
 
 
 def _newton(
-    design: _Design, signs: Array, free: Array, costs: Array, penalty: float, settings: Settings
+    design: _Design, rough: _Design, signs: Array, free: Array, costs: Array, penalty: float, settings: Settings
 ) -> tuple[Array, Array]:
-    """The coefficients, a column for each label, and the steps that each took."""
+    """The coefficients, a column for each label, and the steps that each took.
+
+    Directions need few digits, and come from the `rough` copy in float32. Gradients and objectives are exact.
+    """
     found, n_iter, active = np.zeros(free.shape), np.zeros(free.shape[1], np.int64), np.arange(free.shape[1])
     pulls = np.full((len(free), 1), penalty)
     pulls[0] = 0
@@ -116,9 +126,10 @@ def _newton(
         checkpoint()
         costed = costs * errors
         residual = (design.back(costed * signs) - pulls * point) * free
-        step = _conjugate_gradients(design, costed * (1 - errors), pulls, free, residual)
+        parts = costed * (1 - errors), pulls, free, residual
+        step = _conjugate_gradients(rough, *(part.astype(np.float32) for part in parts)).astype(np.float64)
         promises, changes, lengths = _dots(residual, step) / 2, signs * design.times(step), np.ones(len(active))
-        is_done = promises <= max(settings.tol / 4, 1e-15) * objectives
+        is_done = np.abs(promises) <= max(settings.tol / 4, 1e-15) * objectives
         for _ in range(_MOST_HALVINGS):
             following, errors = assess(point + lengths * step, margins + lengths * changes)
             if not (is_long := ~is_done & (following > objectives - 0.05 * lengths * promises)).any():
@@ -135,8 +146,8 @@ def _newton(
 
 
 def _conjugate_gradients(design: _Design, curvature: Array, pulls: Array, free: Array, residual: Array) -> Array:
-    scales, tiny = free / (design.diagonal(curvature) + pulls), np.finfo(np.float64).tiny
-    step, direction, residual = np.zeros(residual.shape), scales * residual, residual.copy()
+    scales, tiny = free / (design.diagonal(curvature) + pulls), np.finfo(np.float32).tiny
+    step, direction = np.zeros_like(residual), scales * residual
     sizes = _dots(residual, direction)
     enough = _FORCING**2 * sizes
     for _ in range(_MOST_PRODUCTS):
