@@ -154,7 +154,7 @@ def _boosting(target: Target, seed: int, n_cells: float, n_targets: int, hurried
     round_cost = (n_classes if n_classes > 2 else 1) * (n_rows + 3000) * (n_cells + 10) * n_targets
     boosting: Any = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
     options = {
-        "learning_rate": 0.04 if round_cost < 2e6 and n_rows > 5000 else 0.07 if round_cost < 2e6 else 0.12,
+        "learning_rate": 0.12 if round_cost > 2e6 or n_classes > 2 else 0.04 if n_rows > 5000 else 0.07,
         "max_leaf_nodes": int(np.clip(n_rows**0.5 / 4, 6, 127 if n_classes < 3 else 20)),
         "min_samples_leaf": int(np.clip(n_rows**0.5 / 10, 2, 20)),
         "max_features": 0.4 if n_cells > 4 else 0.7,

@@ -5,6 +5,7 @@ fold, whose rows are in none of that contest's checks and in none of the samples
 out two folds serves both their contests, so this costs less than three plain cross-validations.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -15,7 +16,8 @@ from granum.sampling.folds import Folds
 
 N_FOLDS = 5
 _FEW_TARGETS = 3
-_FEW_ROWS, _MANY_ROWS, _AMPLE_ROWS = 2500, 25_000, 100_000
+_FEW_ROWS, _AMPLE_ROWS = 2000, 100_000
+_SCORED_ROWS = 6000  # accuracy is then known to about a point, so further folds are not worth their time
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +51,12 @@ class Plan:
 def make_plan(folds: Folds, labelled: Array, n_targets: int) -> Plan:
     """The more rows, the fewer folds it takes to choose and to score well. Many targets take fewer still."""
     n_rows, n_folds, thrifty = int(labelled.sum()), folds.n_folds, n_targets > _FEW_TARGETS
+    n_scored = min(n_folds, math.ceil(_SCORED_ROWS * n_folds / n_rows))
     outer = [Sample(folds.train(fold), _labelled(folds.test(fold), labelled)) for fold in range(n_folds)]
     everything = Sample(np.arange(len(labelled)), np.empty(0, np.intp))
     if folds.trains_from is not None:
-        n_checks = 1 if n_rows > _MANY_ROWS or thrifty else 2
-        first = max(n_folds - (1 if n_rows > _MANY_ROWS else 3), 0)
+        n_checks = 1 if n_scored == 1 or thrifty else 2
+        first = max(n_folds - min(n_scored, 3), 0)
         inner = {
             fold: [_check(earlier, outer[fold].train) for earlier in outer[max(fold - n_checks, 0) : fold][::-1]]
             for fold in range(first, n_folds)
@@ -65,11 +68,11 @@ def make_plan(folds: Folds, labelled: Array, n_targets: int) -> Plan:
                 np.intersect1d(outer[i].train, outer[j].train, assume_unique=True),
                 np.sort(np.concatenate([outer[i].test, outer[j].test])),
             )
-            for i, j in _pairs(n_folds, n_rows, thrifty)
+            for i, j in _pairs(n_folds, n_scored, n_rows, thrifty)
         }
         inner = {
             fold: [_check(sample, outer[fold].train) for pair, sample in pairs.items() if fold in pair]
-            for fold in range(1 if n_rows > _MANY_ROWS else n_folds)
+            for fold in range(n_scored)
         }
         final = [_check(sample, everything.train) for sample in pairs.values()]
 
@@ -81,14 +84,13 @@ def make_plan(folds: Folds, labelled: Array, n_targets: int) -> Plan:
     return Plan(contest(everything, final), tuple(usable))
 
 
-def _pairs(n_folds: int, n_rows: int, thrifty: bool) -> list[tuple[int, int]]:
+def _pairs(n_folds: int, n_scored: int, n_rows: int, thrifty: bool) -> list[tuple[int, int]]:
     """The first few cover every fold, so that a candidate that loses on those costs no more."""
-    if n_rows > _MANY_ROWS:
-        return [(0, 1), (0, 2)][: min(n_folds - 1, 1 if n_rows > _AMPLE_ROWS else 2)]
     covering = [(i, i + 1) if i + 1 < n_folds else (0, i) for i in range(0, n_folds, 2)]
     ring = [(i, i + 1) for i in range(1, n_folds - 1, 2)]
     rest = list(combinations(range(n_folds), 2)) if n_rows <= _FEW_ROWS else []
-    return list(dict.fromkeys(covering if thrifty else covering + ring + rest))
+    pairs = dict.fromkeys(covering if thrifty or n_rows > _AMPLE_ROWS else covering + ring + rest)
+    return [pair for pair in pairs if pair[0] < n_scored][: 1 if n_rows > _AMPLE_ROWS else None]
 
 
 def _labelled(rows: Array, labelled: Array) -> Array:
