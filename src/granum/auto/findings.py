@@ -112,7 +112,9 @@ def _ignored_structure(target: Target, source: Source, trial: "_Trial", grouped:
             if not splits:
                 continue
             usual = trial.left_over(trial.at_random) if usual is None else usual
-            strict = trial.left_over(splits)
+            # A forest does badly beyond the times it has seen, even where time is of no account.
+            without = with_features(trial.table.feature_columns != position, trial.table)
+            strict = min(trial.left_over(splits), trial.left_over(splits, without), key=np.nanmean)
             tested = ~np.isnan(strict)
             losses, before = (strict - usual)[tested], usual[tested].mean()
             if losses.mean() > max(_LOST_SKILL, _SURE * losses.std() / len(losses) ** 0.5) and before < 1 - _LOST_SKILL:
