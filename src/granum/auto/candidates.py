@@ -162,8 +162,10 @@ def _boosting(target: Target, seed: int, n_cells: float, n_targets: int, hurried
         "l2_regularization": 1.0,
         "random_state": seed,
     } | ({"loss": "absolute_error"} if target.absolute else {})
-    rounds = tuple(count for count in _ROUNDS if count <= max(_BOOSTING_COST / round_cost, 120))
-    if len(rounds) < 6:
+    most = _BOOSTING_COST / round_cost
+    # Few rows of classes are soon told apart, and further rounds only make boosting surer of them.
+    rounds = tuple(count for count in _ROUNDS if count <= max(min(most, n_rows) if n_classes else most, 120))
+    if most < 270:
         options["learning_rate"] = 0.2
     families = [_family("boosting", boosting(**options), n_estimators=(rounds, 1))]
     if hurried and round_cost > 1e5:  # so that there is a model early
