@@ -1,4 +1,4 @@
-"""How often AutoModel's intervals hold: `python examples/trust.py DATA [DRAWS]`."""
+"""How often AutoModel's intervals hold: `python examples/trust.py DATA`."""
 
 import sys
 import warnings
@@ -10,10 +10,9 @@ import pandas as pd
 import granum as gr
 
 LARGE = {
-    "classification/adult": "income",
-    "classification/letter": "class",
-    "regression/california-housing": "medianHouseValue",
-    "regression/diamonds": "price",
+    "classification/adult": ("income", 200),
+    "classification/letter": ("class", 50),
+    "regression/california-housing": ("medianHouseValue", 200),
 }
 AMOUNTS = {"regression/concrete": ("compressive_strength_mpa", 8), "regression/diamonds": ("price", 1)}
 
@@ -43,9 +42,9 @@ def prediction_coverage(table: pd.DataFrame, target: str, n_splits: int) -> dict
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gr.GranumWarning)
-    folder, n_draws = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 200
+    folder = Path(sys.argv[1])
     for name, (target, n_splits) in AMOUNTS.items():
         print(name, prediction_coverage(pd.read_parquet(folder / f"{name}.parquet"), target, n_splits), flush=True)
-    for name, target in LARGE.items():
+    for name, (target, n_draws) in LARGE.items():
         table = pd.read_parquet(folder / f"{name}.parquet")
         print(name, score_coverage(table, target, name.partition("/")[0], n_draws), flush=True)

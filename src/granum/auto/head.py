@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
 
 from granum.auto.blend import Blend
 from granum.auto.decisions import Decision, Wish
@@ -22,7 +22,7 @@ CLASS_METRICS = ("log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc")
 AMOUNT_METRICS = ("rmse", "mae", "r2")
 _LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
 _FEW_UNITS = 10  # too few groups or stretches of time to say how much they vary
-_SURE = 2.5  # standard errors by which the model must beat the baseline
+_BY_CHANCE = 0.005  # that some target seems to beat its baseline when none does
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class Evidence:
         return {name: tuple(estimate(measures[name], self.units, trained_share=share)) for name in names}
 
 
-def conclude(name: str | None, search: Search, wish: Wish, metric: str, units: Array | None) -> Evidence:
+def conclude(
+    name: str | None, search: Search, wish: Wish, metric: str, units: Array | None, n_targets: int
+) -> Evidence:
     """`units` has a number for each row of the table."""
     target, (final, *scored) = search.target, search.standings
     rows = np.concatenate([standing.contest.sample.test for standing in scored])
@@ -104,7 +106,7 @@ def conclude(name: str | None, search: Search, wish: Wish, metric: str, units: A
         spread = fit_spread(blocks, target.y[rows], model.predicted, weights, parts, _shrink(search, model, trained))
     semi = [candidate for candidate in final.tried if candidate.family.semi_supervised]
     used = any(member.candidate in semi for member in final.members) if semi else None
-    learned = _beats(target, model, baseline, units)
+    learned = _beats(target, model, baseline, units, -ndtri(_BY_CHANCE / n_targets))
     head = Head(
         name, target.classes, final.blend(), _decision(search, final, wish), spread, learned, target.n_labelled, used
     )
@@ -169,8 +171,8 @@ def _measures(target: Target, held_out: HeldOut, decision: Decision) -> dict[str
     return measures
 
 
-def _beats(target: Target, model: HeldOut, baseline: HeldOut, units: Array | None) -> bool:
-    """By a paired test. A learner that is taken as it is may be badly calibrated, and so can win on accuracy too."""
+def _beats(target: Target, model: HeldOut, baseline: HeldOut, units: Array | None, sure: float) -> bool:
+    """By `sure` standard errors. A learner taken as it is may be badly calibrated, and so can win on accuracy too."""
     ours, trivial = (_measures(target, held_out, Decision()) for held_out in (model, baseline))
     for name, sign in (
         (("log_loss", -1), ("accuracy", 1)) if target.classes is not None else (("rmse", -1), ("mae", -1))
@@ -179,7 +181,7 @@ def _beats(target: Target, model: HeldOut, baseline: HeldOut, units: Array | Non
         ratio = (b.scale / a.scale) ** (2 if a.root else 1)  # each is in a unit of its own
         influence: Array = a.influence - ratio * b.influence
         influence = influence if units is None or units.max() < _FEW_UNITS else np.bincount(units, influence)
-        if sign * (a.size - ratio * b.size) > _SURE * np.sqrt(np.sum(influence**2)) + 1e-3 * ratio * b.size:
+        if sign * (a.size - ratio * b.size) > sure * np.sqrt(np.sum(influence**2)) + 1e-3 * ratio * b.size:
             return True
     return False
 

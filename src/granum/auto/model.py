@@ -258,7 +258,7 @@ class AutoModel(Supervised):
 
         run_searches(searches, families, ends, board)
         units = groups if times is None else stretches(times)
-        evidence = [conclude(*one, units) for one in each]
+        evidence = [conclude(*one, units, len(each)) for one in each]
         self.heads_, self.leaderboard_ = tuple(one.head for one in evidence), board()
         self.n_labelled_ = int(np.logical_or.reduce([goal.labelled for goal in goals.parts]).sum())
         self.n_unlabelled_ = table.n_rows - self.n_labelled_
