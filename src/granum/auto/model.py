@@ -49,6 +49,7 @@ from granum.table.schema import position_name
 from granum.table.source import Source, open_table
 
 _SEARCH_SHARE, _DIAGNOSIS_SHARE = 0.8, 0.95  # of a time limit, by which each ends
+_REFUSED_RULES = {"classification": (), "multilabel": ("costs", "positive")}
 _COLUMN = Instance((str, Integral), "a column's name or position") | OneOf(None)
 
 
@@ -287,9 +288,8 @@ class AutoModel(Supervised):
         return self.metric if self.metric and self.metric in suited else suited[0]
 
     def _wish(self, goal: Goal, goals: Goals) -> Wish:
-        given = [name for name in ("costs", "positive", "threshold", "recall") if getattr(self, name) is not None]
-        refused = {"classification": 0, "multilabel": 2}.get(goals.task, 4)
-        if given and given[0] in ("costs", "positive", "threshold", "recall")[:refused]:
+        refused = _REFUSED_RULES.get(goals.task, ("costs", "positive", "threshold", "recall"))
+        if given := [name for name in refused if getattr(self, name) is not None]:
             raise GranumError(
                 f"{given[0]}={getattr(self, given[0])!r} is for one target of classes, not for {goals.task}."
             )
@@ -317,6 +317,9 @@ class AutoModel(Supervised):
         if len(heads := vars(self).get("heads_", ())) != 1 or heads[0].classes is None:
             raise AttributeError("Only a fitted model of classes or labels has classes_.")
         return heads[0].classes
+
+    def _target_names(self) -> list[str]:
+        return [self.target_] if isinstance(self.target_, str) else list(self.target_ or ())
 
     @property
     def tasks_(self) -> list[str]:

@@ -30,14 +30,13 @@ def answers_of(
         raise GranumError("--interval is for a model of numbers, and this one predicts classes.")
     if abstain is not None and "classification" not in tasks:
         raise GranumError("--abstain is for a model of classes. For numbers, --interval shows the doubt.")
-    intervals = None if interval is None else model.predict_interval(table, interval)
     for place, (head, found) in enumerate(zip(model.heads_, model.diagnoses_, strict=True)):
         tail = f"_{head.name or place}" * (model.task_ in ("multilabel", "multitask"))
         predicted, codes = head.blend.predict(table), None
         if head.classes is None:
             columns[f"prediction{tail}"] = predicted
-            if intervals is not None:
-                bounds = intervals[place] if tail else intervals
+            if interval is not None and head.spread is not None:
+                bounds = head.spread.interval(table.blocks, predicted, interval)
                 columns |= {f"lower{tail}": bounds[:, 0], f"upper{tail}": bounds[:, 1]}
         else:
             codes, labels = head.decision.decide(predicted), head.classes.tolist()

@@ -16,7 +16,7 @@ _NAMES_SHOWN = 8
 
 
 def show_model(model: AutoModel, *, guessed_task: bool = False) -> None:
-    names = [model.target_] if isinstance(model.target_, str) else list(model.target_ or ["(unnamed)"])
+    names = model._target_names() or ["(unnamed)"]
     kind = "a number"
     if model.task_ == "multitask":
         kind = _some(

@@ -65,9 +65,7 @@ def fit(
         )
     rows = reading.read(file, old)
     table = rows.table
-    targets = target_columns(
-        target or ([old.target_] if isinstance(old.target_, str) else old.target_ or ()), table.columns
-    )
+    targets = target_columns(target or old._target_names(), table.columns)
     settings = options.for_model(table.columns, targets, old)
     for name in targets if settings.get("task") == "classification" else ():
         if table[name].dtype.is_float() and (table[name].to_numpy() % 1 > 0).any():

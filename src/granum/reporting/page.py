@@ -87,7 +87,7 @@ def _template() -> Any:
 
 def _contents(model: AutoModel) -> dict[str, Any]:
     schema, pairs = model.schema_, list(zip(model.heads_, model.diagnoses_, strict=True))
-    names = [model.target_] if isinstance(model.target_, str) else list(model.target_ or ["the target"])
+    names = model._target_names() or ["the target"]
     options = {name: value for name, value in model.get_params(deep=False).items() if value is not None}
     return {
         "model": model,

@@ -1,6 +1,6 @@
 """A model's scores in plain words."""
 
-import numpy as np
+from scipy.special import softmax
 
 from granum.auto.head import Head
 from granum.auto.model import AutoModel
@@ -64,7 +64,7 @@ def _of_target(head: Head, scores: Scores, baseline: Scores, prefix: str) -> lis
         f"It is right for {_share(scores, prefix + 'accuracy')} of new rows, against"
         f" {baseline[prefix + 'accuracy']:.1%} for always giving the same answer."
     ]
-    shares = np.exp(head.blend.scale.prior) / np.exp(head.blend.scale.prior).sum()
+    shares = softmax(head.blend.scale.prior)
     has_rule = decision.threshold is not None or decision.costs is not None
     if (
         decision.positive is not None

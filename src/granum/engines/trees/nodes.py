@@ -26,7 +26,6 @@ from granum.runtime.vector import count_bits, lowest_bit
 
 NODE = np.dtype([("value", "<f8"), ("child", "<u4"), ("test", "<u4")])
 NUMBER, LEVEL_SET, LEVEL_LIST, LEAF_ROW = range(4)
-MOST_FEATURES = 1 << 29
 
 Node = Any  # one element of a NODE array, inside a kernel
 
